@@ -1,0 +1,65 @@
+"""Every field of a segmenter's config, with its default. Other configs are small changes to this one."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.seed = 0
+
+    config.data = data = ConfigDict()
+    data.fundus = "auto"  # Whether photos have a field of view: auto, yes or no.
+    data.foreground = ""  # For ambiguous masks: dark, bright, nonzero, or values such as "2" or "#ff0000,#00ff00".
+    data.skip_unlabelled = False  # Leaves out images that have no label, in place of refusing to start.
+    data.folds = 0  # 0 keeps the set's own split; k cross-validates over all of its images.
+    data.fold = 0  # The fold to hold out.
+    data.val_fraction = 0.15  # Share of training subjects kept for validation, where the set names none.
+    data.split_seed = 0
+    data.resident_mb = 1500  # Device memory for images. A larger training set streams.
+    data.reuse = 1.0  # When streaming, how many times its own area is cropped from an image per load.
+
+    config.input = inputs = ConfigDict()
+    inputs.mode = "native"  # native, resize, blur, fold, or auto, which picks a scale and fold from the data.
+    inputs.scale = 1.0  # Set at most one of scale, size and diameter.
+    inputs.size = ()  # (height, width).
+    inputs.diameter = 0  # Scales each photo until its field of view is this many pixels wide.
+    inputs.fold = 2  # In fold mode, the side of the pixel block that becomes channels.
+
+    config.model = model = ConfigDict()
+    model.name = "unet"
+    model.widths = (16, 32, 64, 128, 256)
+
+    config.augment = augment = ConfigDict()
+    augment.flips = True  # Flips, and quarter turns of square crops.
+    augment.rotate = False  # Any angle.
+    augment.zoom = 1.0  # Largest factor, in and out.
+    augment.gain = 0.3  # Contrast is multiplied by 1 ± gain.
+    augment.colour = 0.0  # Strength of channel mixing, brightness shifts and uneven light.
+    augment.noise = 0.0  # Largest standard deviation of added noise, in units of the image's own.
+    augment.thin_bias = 0.0  # Share of crops that are centred on a thin structure.
+
+    config.loss = loss = ConfigDict()
+    loss.bce = 1.0
+    loss.dice = 1.0
+    loss.thin_weight = 1.0  # How many times a thin label pixel counts in BCE.
+    loss.skeleton_recall = 0.0
+    loss.cl_dice = 0.0
+
+    config.train = train = ConfigDict()
+    train.steps = 4000
+    train.batch = 8  # Over all devices.
+    train.crop = 128  # Side, in pixels after resizing. 0 trains on whole images.
+    train.learning_rate = 4e-3  # The peak: a linear warm-up, then a cosine to zero.
+    train.warmup = 0.1  # Share of the steps.
+    train.weight_decay = 0.01
+    train.precision = "auto"  # float32, bfloat16, or auto: bfloat16 on accelerators.
+    train.init_from = ""  # A model to fine-tune. Its architecture and input settings replace this config's.
+    train.validations = 8  # Evenly spaced, the last at the final step.
+    train.log_every = 50
+    train.save_seconds = 60.0
+    train.profile = False  # Writes a profiler trace of a few steps.
+
+    config.eval = evaluation = ConfigDict()
+    evaluation.tune_threshold = True  # Picks the threshold with the best validation Dice, in place of 0.5.
+    evaluation.flips = False  # Averages predictions over four flips.
+    return config.lock()

@@ -1,0 +1,109 @@
+"""Cuts one augmented crop from a prepared image, on the device."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+
+from rsnet.data import preprocessing
+from rsnet.data.preprocessing import REGION_BIT, SKELETON_BIT, THIN_BIT
+
+Fetch = Callable[[Int[Array, "*shape"], Int[Array, "*shape"]], UInt32[Array, "*shape"]]
+_CANDIDATE_CENTRES = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """The `augment` section of a config."""
+
+    flips: bool = False
+    rotate: bool = False
+    zoom: float = 1.0
+    gain: float = 0.0
+    colour: float = 0.0
+    noise: float = 0.0
+    thin_bias: float = 0.0
+
+
+class Crop(NamedTuple):
+    image: Float[Array, "*batch h w 3"]
+    label: Float[Array, "*batch h w"]
+    region: Float[Array, "*batch h w"]  # Where the loss counts.
+    thin: Float[Array, "*batch h w"]
+    skeleton: Float[Array, "*batch h w"]
+
+
+def cut(
+    key: PRNGKeyArray,
+    fetch: Fetch,
+    size: Int[Array, " 2"],
+    moments: Float[Array, "2 3"],
+    shape: tuple[int, int],
+    is_whole: bool,
+    settings: Augmentation,
+) -> Crop:
+    """`fetch(rows, columns)` gives the image's words, and zero outside it."""
+    draw_key, centre_key, noise_key = jax.random.split(key, 3)
+    draws = iter(jax.random.uniform(draw_key, (24,)))
+    is_warped = settings.rotate or settings.zoom > 1
+    half = (jnp.array(shape) - 1) / 2
+    centre = (size - 1) / 2 if is_whole else _pick_centre(centre_key, fetch, size, shape, next(draws) < settings.thin_bias)
+    if not is_warped:
+        centre = jnp.floor(centre) + 0.5  # Even sides then put every output exactly on an input pixel.
+
+    down, across = jnp.arange(shape[0])[:, None] - half[0], jnp.arange(shape[1])[None, :] - half[1]
+    if settings.flips:
+        down, across = (jnp.where(next(draws) < 0.5, -axis, axis) for axis in (down, across))
+        if shape[0] == shape[1]:
+            swap = next(draws) < 0.5
+            down, across = jnp.where(swap, across, down), jnp.where(swap, down, across)
+    if is_warped:
+        angle = 2 * jnp.pi * next(draws) * settings.rotate
+        zoom = settings.zoom ** (2 * next(draws) - 1)
+        cos, sin = zoom * jnp.cos(angle), zoom * jnp.sin(angle)
+        down, across = cos * down - sin * across, sin * down + cos * across
+    rows, columns = jnp.broadcast_arrays(centre[0] + down, centre[1] + across)
+
+    words = fetch(jnp.round(rows).astype(int), jnp.round(columns).astype(int))
+    image, label = preprocessing.standardise(words, moments), preprocessing.soft_label(words)
+    if is_warped:
+        image, label = _interpolate(fetch, rows, columns, moments)
+    region, thin, skeleton = (preprocessing.flag(words, bit) for bit in (REGION_BIT, THIN_BIT, SKELETON_BIT))
+
+    image *= 1 + settings.gain * (2 * next(draws) - 1)
+    if settings.colour:
+        mixing, shift, slope = (jnp.stack([2 * next(draws) - 1 for _ in range(count)]) for count in (9, 3, 2))
+        mixing = jnp.eye(3) + 0.5 * settings.colour * mixing.reshape(3, 3)
+        light = slope[0] * down / shape[0] + slope[1] * across / shape[1]
+        image = sum(image[..., i, None] * mixing[i] for i in range(3)) + settings.colour * (shift + light[..., None])
+    if settings.noise:
+        image += settings.noise * next(draws) * 3**0.5 * jax.random.uniform(noise_key, image.shape, minval=-1)
+    return Crop(image * region[..., None], label, region, thin, skeleton)
+
+
+def _pick_centre(
+    key: PRNGKeyArray, fetch: Fetch, size: Int[Array, " 2"], shape: tuple[int, int], on_thin: Array
+) -> Float[Array, " 2"]:
+    """A random point in the region, or on a thin structure. Crops overhang the border, as prediction does."""
+    margin = jnp.minimum(jnp.array(shape) / 4, size / 2)
+    points = margin + jax.random.uniform(key, (_CANDIDATE_CENTRES, 2)) * (size - 2 * margin)
+    words = fetch(*points.astype(int).T)
+    merit = preprocessing.flag(words, REGION_BIT) + on_thin * preprocessing.flag(words, THIN_BIT)
+    return points[merit.argmax()] - 0.5
+
+
+def _interpolate(
+    fetch: Fetch, rows: Float[Array, "h w"], columns: Float[Array, "h w"], moments: Float[Array, "2 3"]
+) -> tuple[Float[Array, "h w 3"], Float[Array, "h w"]]:
+    top, left = jnp.floor(rows), jnp.floor(columns)
+    image, label = jnp.zeros((*rows.shape, 3)), jnp.zeros(rows.shape)
+    for row in (top, top + 1):
+        for column in (left, left + 1):
+            weight = (1 - jnp.abs(rows - row)) * (1 - jnp.abs(columns - column))
+            words = fetch(row.astype(int), column.astype(int))
+            image += weight[..., None] * preprocessing.standardise(words, moments)
+            label += weight * preprocessing.soft_label(words)
+    return image, label

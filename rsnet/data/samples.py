@@ -1,0 +1,31 @@
+"""What a data set's files are, before any is decoded."""
+
+import dataclasses
+
+from rsnet import files
+
+SPLITS = ("train", "val", "test")
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "tr"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing", "ts"), "test"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    name: str  # Unique in its set.
+    image: files.Source
+    label: files.Source
+    fov: files.Source | None = None
+    split: str | None = None  # As published.
+    group: str | None = None  # The subject or source photo, where several samples share one.
+    source: str = ""  # The public set that it belongs to, if recognised.
+
+
+@dataclasses.dataclass
+class Listing:
+    samples: list[Sample] = dataclasses.field(default_factory=list)
+    problems: list[str] = dataclasses.field(default_factory=list)  # These stop training.
+    unlabelled: list[str] = dataclasses.field(default_factory=list)  # So do these, unless the user allows them.
+    notes: list[str] = dataclasses.field(default_factory=list)

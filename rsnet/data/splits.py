@@ -1,0 +1,65 @@
+"""Assigns images to train, val and test, keeping each subject and its near-duplicates together."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from rsnet.data.dataset import Dataset
+from rsnet.errors import RsnetError
+
+_DEFAULT_FOLDS = 5
+
+
+class Split(NamedTuple):
+    """Indices into a data set."""
+
+    train: list[int]
+    val: list[int]
+    test: list[int]
+
+
+def subjects(dataset: Dataset) -> list[int]:
+    """For each image, the lowest index among those that must stay with it."""
+    joined = DisjointSet(range(len(dataset)))
+    first: dict[str, int] = {}
+    for index, (sample, facts) in enumerate(zip(dataset.samples, dataset.facts, strict=True)):
+        for key in filter(None, (sample.group, facts.digest)):
+            joined.merge(index, first.setdefault(key, index))
+    for a, b in dataset.near_duplicates:
+        joined.merge(a, b)
+    lowest: dict[int, int] = {}
+    return [lowest.setdefault(joined[index], index) for index in range(len(dataset))]
+
+
+def make_split(dataset: Dataset, folds: int = 0, fold: int = 0, val_fraction: float = 0.15, seed: int = 0) -> Split:
+    """With `folds`, cross-validates over all images. Without, keeps the set's own split and fills in what it lacks."""
+    subject = subjects(dataset)
+    given = [None if folds else sample.split for sample in dataset.samples]
+    test, val = ([i for i, split in enumerate(given) if split == name] for name in ("test", "val"))
+    free = [i for i, split in enumerate(given) if split in ("train", None)]
+    # Ordered by content, so that folds do not depend on how the files are named or listed.
+    members: dict[int, list[int]] = {}
+    for index in sorted(free, key=lambda i: dataset.facts[i].digest):
+        members.setdefault(subject[index], []).append(index)
+    groups = list(members.values())
+    np.random.default_rng(seed).shuffle(groups)  # type: ignore[arg-type]
+
+    if folds or not any(given):
+        count = folds or min(_DEFAULT_FOLDS, len(groups))
+        if not fold < count <= len(groups):
+            raise RsnetError(f"cannot hold out fold {fold} (counted from 0) of {count}, from {len(groups)} subjects")
+        parts: list[list[list[int]]] = [[] for _ in range(count)]
+        for group in sorted(groups, key=len, reverse=True):
+            min(parts, key=lambda part: sum(map(len, part))).append(group)
+        if folds or len(groups) >= 3:
+            test = [index for group in parts[fold] for index in group]
+            groups = [group for part in parts[fold + 1 :] + parts[:fold] for group in part]
+            np.random.default_rng([seed, fold]).shuffle(groups)  # type: ignore[arg-type]
+    if not val and val_fraction and len(groups) > 1:
+        count = min(max(round(val_fraction * len(groups)), 1), len(groups) - 1)
+        val, groups = [index for group in groups[:count] for index in group], groups[count:]
+    train = [index for group in groups for index in group]
+    if not train:
+        raise RsnetError("there are no training images; to train on a test-only set, cross-validate with data.folds")
+    return Split(train, sorted(val), sorted(test))

@@ -1,0 +1,134 @@
+"""Scores a model on a data set, at native size."""
+
+import collections
+import functools
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from etils import epath
+from jaxtyping import Array
+
+from rsnet import files, parallel
+from rsnet.data import images, naming
+from rsnet.data.dataset import Dataset, Example
+from rsnet.errors import RsnetError, unknown
+from rsnet.evaluation import pictures, threshold
+from rsnet.evaluation.counts import Widths, count
+from rsnet.evaluation.metrics import Scores, Tally
+from rsnet.inference.bundle import ModelSource
+from rsnet.inference.model import Model
+from rsnet.inference.predict import configure
+
+log = logging.getLogger(__name__)
+SPLITS = ("test", "val", "train", "all")
+DEFAULT_WIDTHS = Widths()
+
+
+def tally_model(
+    model: Model,
+    dataset: Dataset,
+    indices: Sequence[int],
+    widths: Widths = DEFAULT_WIDTHS,
+    with_centrelines: bool = True,
+    inspect: Callable[[int, Example, Array], None] | None = None,
+) -> Tally:
+    """Counts each image exactly once, over all processes. `inspect` sees each one's padded probabilities."""
+
+    def score(index: int) -> tuple:
+        example = dataset[index]
+        probability = model.padded_probabilities(example.photo, example.region)
+        if inspect:
+            inspect(index, example, probability)
+        counted = count(probability, example.label, example.region, model.threshold, widths, with_centrelines)
+        return dataset.samples[index].name, *counted
+
+    tally, share = Tally(widths), parallel.process_share(indices)
+    # On a CPU one image already uses every core, and several at once would only multiply the memory.
+    for outcome in files.map_ahead(score, share, threads=4 if parallel.on_accelerator() else 1):
+        if isinstance(outcome, RsnetError):
+            raise outcome
+        tally.add(*outcome)
+    return functools.reduce(Tally.merge, parallel.gather(tally))
+
+
+def select(model: Model, dataset: Dataset, split: str) -> list[int]:
+    """The images of a split: the model's own where this is its data, else those that the set names.
+
+    The test split never includes an image that the model was trained or validated on.
+    """
+    if split not in SPLITS:
+        raise unknown("split", split, SPLITS)
+    everything = range(len(dataset))
+    if split == "all":
+        return list(everything)
+    wanted, chosen = collections.Counter(model.seen.get(split, ())), []
+    for index in sorted(everything, key=lambda i: dataset.samples[i].split != split):
+        if wanted[dataset.facts[index].digest] > 0:
+            wanted[dataset.facts[index].digest] -= 1
+            chosen.append(index)
+    if chosen:
+        if missing := wanted.total():
+            log.warning("%d of the model's %d %s images are not in this data", missing, missing + len(chosen), split)
+        return sorted(chosen)
+    is_unsplit = split == "test" and not any(sample.split for sample in dataset.samples)
+    chosen = [i for i in everything if is_unsplit or dataset.samples[i].split == split]
+    used = {digest for name, digests in model.seen.items() if name != "test" and split == "test" for digest in digests}
+    unseen = [i for i in chosen if dataset.facts[i].digest not in used]
+    if not unseen:
+        raise RsnetError(f"the data has no {split} images{' that the model has not seen' * bool(chosen)}; use --split all")
+    if len(unseen) < len(chosen):
+        log.warning("left out %d images that the model was trained or validated on", len(chosen) - len(unseen))
+    return unseen
+
+
+def evaluate(
+    model: ModelSource,
+    data: files.PathLike | Dataset,
+    split: str = "test",
+    *,
+    out: files.PathLike | None = None,
+    widths: Widths = DEFAULT_WIDTHS,
+    threshold: float | None = None,
+    flips: bool | None = None,
+    foreground: str | None = None,
+    skip_unlabelled: bool = False,
+) -> Scores:
+    """Pooled and mean scores. `out` gets them as JSON, with a CSV row and an error map per image."""
+    segmenter = configure(model, threshold, flips)
+    trained_with = segmenter.config["data"]
+    dataset = data if isinstance(data, Dataset) else Dataset(
+        data,
+        "yes" if segmenter.design.preprocessing.fundus else "no",
+        trained_with["foreground"] if foreground is None else foreground,
+        skip_unlabelled or trained_with["skip_unlabelled"],
+    )
+    indices = select(segmenter, dataset, split)
+    stems = dict(zip(indices, naming.output_stems([dataset.samples[i].name for i in indices]), strict=True))
+
+    def draw(index: int, example: Example, probability: Array) -> None:
+        mask = np.asarray(probability >= segmenter.threshold)[: len(example.label), : example.label.shape[1]]
+        write_error_map(epath.Path(out or ""), stems[index], mask, example.label, example.region, widths)
+
+    tally = tally_model(segmenter, dataset, indices, widths, inspect=None if out is None else draw)
+    given = {dataset.samples[index].fov is not None for index in indices}
+    regions = sorted({"given FOV" if has_fov else "estimated FOV" if dataset.is_fundus else "whole image" for has_fov in given})
+    return conclude(tally, out, split=split, region=" or ".join(regions), threshold=segmenter.threshold, flips=segmenter.flips)
+
+
+def write_error_map(
+    out: epath.Path, stem: str, prediction: np.ndarray, label: np.ndarray, region: np.ndarray | None, widths: Widths
+) -> None:
+    classes = pictures.error_classes(prediction, label, region, widths)
+    images.write_image(out / "errors" / f"{stem}_errors.png", pictures.paint(classes, pictures.ERROR_COLOURS))
+
+
+def conclude(tally: Tally, out: files.PathLike | None, **protocol: object) -> Scores:
+    """The summary with its protocol, saved in `out` if that is given."""
+    summary = tally.summary() | protocol
+    if tally.has_probabilities:
+        summary["tuned_on_scored_images"] = threshold.ods_and_ois([counts.curve for counts in tally.images.values()])
+    if out is not None and parallel.is_lead():
+        files.write_json(epath.Path(out) / "scores.json", "scores", summary)
+        files.write_csv(epath.Path(out) / "per_image.csv", tally.rows())
+    return files.stamp("scores", summary)

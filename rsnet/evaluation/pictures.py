@@ -1,0 +1,43 @@
+"""Palette pictures of masks, with a legend."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+from rsnet import ops
+from rsnet.data.masks import Mask
+from rsnet.data.preprocessing import upload_region
+from rsnet.evaluation.counts import Widths
+from rsnet.ops import tiles
+
+BIN_COLOURS = {"thin": "#ff3b6b", "medium": "#ffb000", "thick": "#7be04a"}
+ERROR_COLOURS = {f"missed {name}": colour for name, colour in BIN_COLOURS.items()} | {"found": "#e6e6e6", "false": "#3b9dff"}
+
+
+def bins_of(mask: Mask, widths: Widths) -> UInt8[np.ndarray, "h w"]:
+    height, width = mask.shape
+    inside = upload_region(None, (height, width))
+    padded = ops.width_bins(tiles.pad_to_bucket(mask), widths.definition, widths.thin, widths.thick, inside)
+    return np.asarray(padded)[:height, :width]
+
+
+def error_classes(prediction: Mask, label: Mask, region: Mask | None, widths: Widths) -> UInt8[np.ndarray, "h w"]:
+    """0 for background, then the entries of `ERROR_COLOURS` in order."""
+    classes = np.where(prediction, np.uint8(5) - label, bins_of(label, widths))
+    return classes if region is None else classes * region
+
+
+def paint(classes: UInt8[np.ndarray, "h w"], colours: Mapping[str, str], legend: bool = True) -> Image.Image:
+    """Class 0 is black. The legend is a strip below, so pixels keep their coordinates."""
+    height, width = classes.shape
+    size = max(width // 48, 9)
+    picture = Image.fromarray(np.pad(classes, ((0, 2 * size * legend), (0, 0))))
+    picture.putpalette([0, 0, 0, *(value for colour in colours.values() for value in ImageColor.getrgb(colour))])
+    if legend:
+        draw, font, left = ImageDraw.Draw(picture), ImageFont.load_default(size), size / 2
+        for index, name in enumerate(colours, 1):
+            draw.text((left, height + size), name, fill=index, font=font, anchor="lm")
+            left += font.getlength(name) + size
+    return picture

@@ -1,0 +1,118 @@
+"""Scores any tool's predictions, as arrays or as files."""
+
+import logging
+
+import numpy as np
+from etils import epath
+from jaxtyping import ArrayLike
+
+from rsnet import files, parallel
+from rsnet.data import images, layouts, masks, naming
+from rsnet.data.dataset import align
+from rsnet.errors import RsnetError, raise_all
+from rsnet.evaluation import evaluate, metrics
+from rsnet.evaluation.counts import Widths, count
+from rsnet.inference.predict import check_threshold
+from rsnet.ops import tiles
+
+log = logging.getLogger(__name__)
+
+
+def score(
+    prediction: ArrayLike,
+    label: ArrayLike,
+    fov: ArrayLike | None = None,
+    *,
+    threshold: float = 0.5,
+    widths: Widths = evaluate.DEFAULT_WIDTHS,
+) -> metrics.Scores:
+    """The scores of one mask or probability map. In a mask of two values, the higher is the foreground."""
+    check_threshold(threshold)
+    parallel.cache_compilations()
+    truth = masks.to_mask(images.Decoded(np.asarray(label)), "label", "bright", "a boolean array, in place of")
+    values = np.asarray(prediction)
+    is_mask = values.dtype.kind != "f" and (values.dtype == bool or np.isin(values, (0, values.max())).all())
+    values = masks.to_prediction(images.Decoded(values), "prediction", "bright" if is_mask else "")
+    values = align(values, truth.shape, "prediction", "label")
+    region = None if fov is None else align(np.asarray(fov) != 0, truth.shape, "fov", "label")
+    counts, histograms = count(tiles.pad_to_bucket(values), truth, region, threshold, widths)
+    return metrics.scores(counts, None if values.dtype == bool else metrics.auc(histograms), widths.definition)
+
+
+def score_files(
+    predictions: files.PathLike,
+    labels: files.PathLike,
+    fov: files.PathLike | None = None,
+    *,
+    out: files.PathLike | None = None,
+    threshold: float = 0.5,
+    widths: Widths = evaluate.DEFAULT_WIDTHS,
+    foreground: str = "",
+    predicted_foreground: str = "",
+    subset: bool = False,
+) -> metrics.Scores:
+    """Pairs files by name and scores them. Every label needs a prediction, unless `subset` is set."""
+    check_threshold(threshold)
+    parallel.cache_compilations()
+    label_of, probability_of, problems = _pair(predictions, labels, subset)
+    paths = list(label_of)
+    fov_of = {} if fov is None else naming.partners(paths, fov, "field of view")
+    stems = dict(zip(paths, naming.output_stems([str(path) for path in paths]), strict=True))
+
+    def score_one(path: epath.Path) -> tuple:
+        def read(source: epath.Path) -> np.ndarray:
+            values = masks.to_prediction(images.decode(source), source, predicted_foreground)
+            return align(values, label.shape, source, label_of[path])
+
+        label = masks.read_mask(label_of[path], foreground)
+        region = align(masks.read_region(fov_of[path]), label.shape, fov_of[path], path) if fov_of else None
+        values = read(path)
+        counts, histograms = count(tiles.pad_to_bucket(values), label, region, threshold, widths)
+        if out is not None:
+            evaluate.write_error_map(epath.Path(out), stems[path], values >= threshold, label, region, widths)
+        if path in probability_of:  # The mask carries the model's own threshold; its probabilities add the ranking.
+            values = read(probability_of[path])
+            ranked, histograms = count(tiles.pad_to_bucket(values), label, region, threshold, widths, False)
+            counts = counts._replace(curve=ranked.curve)
+        return stems[path], counts, None if values.dtype == bool else histograms
+
+    tally = metrics.Tally(widths)
+    for outcome in files.map_ahead(score_one, paths):
+        if isinstance(outcome, RsnetError):
+            problems.append(str(outcome))
+        else:
+            tally.add(*outcome)
+    raise_all(problems)
+    return evaluate.conclude(tally, out, region="whole image" if fov is None else "given FOV", threshold=threshold)
+
+
+def _pair(
+    predictions: files.PathLike, labels: files.PathLike, subset: bool
+) -> tuple[dict[epath.Path, epath.Path], dict[epath.Path, epath.Path], list[str]]:
+    """Each prediction's label, the probability maps saved beside masks, and the problems."""
+    found, truths = naming.expand(predictions), _labels_in(labels)
+    is_single = epath.Path(predictions).is_file()
+    if is_single and epath.Path(labels).is_file():
+        return {found[0]: truths[0]}, {}, []
+    found = [path for path in found if is_single or naming.suffix_role(path) != "picture"]
+    maps = [path for path in found if naming.suffix_role(path) == "probability"]
+    probability_of, _ = naming.pair([path for path in found if naming.suffix_role(path) != "probability"], maps, "map")
+    companions = set(probability_of.values())
+    found = [path for path in found if path not in companions]
+    label_of, problems = naming.pair(found, truths, "label")
+    if not problems:
+        problems += [f"{path}: has no label in {labels}" for path in found if path not in label_of]
+        unscored = [] if subset or is_single else sorted(set(truths) - set(label_of.values()))
+        problems += [f"{path}: has no prediction; --subset scores the rest" for path in unscored]
+    if not found:
+        problems.append(f"{predictions}: holds no predictions")
+    return label_of, probability_of, problems
+
+
+def _labels_in(labels: files.PathLike) -> list[epath.Path]:
+    """The label files of a data set, or else every image given."""
+    found = naming.expand(labels)
+    if epath.Path(labels).is_dir():
+        samples = layouts.list_folder(epath.Path(labels)).samples
+        return [epath.Path(str(sample.label)) for sample in samples] or found
+    return found

@@ -1,0 +1,109 @@
+"""Reading and writing whole files, on a disk or in a bucket. A reader never sees half a file."""
+
+import concurrent.futures
+import contextlib
+import csv
+import io
+import json
+import os
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+from etils import epath
+
+from rsnet.errors import RsnetError, raise_all
+
+PathLike = str | os.PathLike[str]
+FORMAT_VERSION = 1
+THREADS = min(16, os.cpu_count() or 1)
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Source(Protocol):
+    """A file, or a record that stands for one. `str()` names it in messages."""
+
+    def read_bytes(self) -> bytes: ...
+
+
+def read_bytes(source: Source) -> bytes:
+    try:
+        return source.read_bytes()
+    except OSError as error:
+        raise RsnetError(f"{source}: {error.strerror or error}") from error
+
+
+def write_bytes(path: epath.Path, content: bytes) -> None:
+    partial = path.parent / f".{uuid.uuid4().hex}.partial"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise RsnetError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def stamp(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
+    """Marks stored content with its format and version."""
+    return {"format": f"rsnet.{kind}", "version": FORMAT_VERSION, **content}
+
+
+def check_stamp(kind: str, content: Any, origin: object) -> dict[str, Any]:
+    if not isinstance(content, dict) or content.get("format") != f"rsnet.{kind}":
+        raise RsnetError(f"{origin}: not an rsnet {kind} file")
+    if content["version"] > FORMAT_VERSION:
+        raise RsnetError(f"{origin}: {kind} format {content['version']} needs a newer rsnet")
+    return content
+
+
+def write_json(path: epath.Path, kind: str, content: Mapping[str, Any], indent: int | None = 1) -> None:
+    write_bytes(path, json.dumps(stamp(kind, content), indent=indent).encode() + b"\n")
+
+
+def read_json(path: epath.Path, kind: str) -> dict[str, Any]:
+    try:
+        return check_stamp(kind, json.loads(read_bytes(path)), path)
+    except ValueError as error:
+        raise RsnetError(f"{path}: damaged ({error})") from error
+
+
+def write_csv(path: epath.Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Writes rows for a spreadsheet. Text that it would run as a formula gets a leading apostrophe."""
+
+    def as_text(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows(map(as_text, line) for line in [*rows[:1], *(row.values() for row in rows)])
+    write_bytes(path, text.getvalue().encode())
+
+
+def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int = THREADS) -> Iterator[R | RsnetError]:
+    """Maps in threads, in order, a bounded way ahead of the consumer. A bad item yields its error."""
+
+    def attempt(item: T) -> R | RsnetError:
+        try:
+            return work(item)
+        except RsnetError as error:
+            return RsnetError(str(error))  # Without the traceback, which would keep its arrays alive.
+
+    pending: deque[concurrent.futures.Future[R | RsnetError]] = deque()
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(attempt, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def map_all(work: Callable[[T], R], items: Iterable[T], problems: Sequence[str] = ()) -> list[R]:
+    """Maps in threads. If any item is bad, or `problems` are known already, one error names them all."""
+    outcomes = list(map_ahead(work, items))
+    raise_all([*problems, *(str(outcome) for outcome in outcomes if isinstance(outcome, RsnetError))])
+    return [outcome for outcome in outcomes if not isinstance(outcome, RsnetError)]

@@ -1,0 +1,118 @@
+"""Loads models from run directories, bundles and shipped names, and writes bundles.
+
+A bundle is a NumPy `.npz` archive: one array per weight, and a JSON header. Reading one never unpickles.
+"""
+
+import dataclasses
+import io
+import json
+import logging
+import zipfile
+import zlib
+from importlib import resources
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from flax import traverse_util
+
+from rsnet import files, parallel
+from rsnet.errors import RsnetError
+from rsnet.inference.model import Design, Model
+from rsnet.workdir import Workdir
+
+log = logging.getLogger(__name__)
+EXTENSION = ".rsnet"
+ModelSource = files.PathLike | Model
+
+
+def _shipped() -> dict[str, epath.Path]:
+    folder = epath.Path(str(resources.files("rsnet"))) / "shipped"
+    return {path.stem: path for path in folder.glob(f"*{EXTENSION}")}
+
+
+def load_model(source: ModelSource) -> Model:
+    """Loads a run directory, a folder of runs (as an ensemble), a bundle, or a shipped model by name."""
+    if isinstance(source, Model):
+        return source
+    parallel.cache_compilations()
+    workdir, shipped = Workdir(source), _shipped()
+    if isinstance(source, str) and source in shipped:
+        if workdir.run.exists():
+            raise RsnetError(f"{source} is both a shipped model and a run here; write ./{source} or {shipped[source]}")
+        return _from_bundle(shipped[source])
+    if workdir.root.is_file():
+        return _from_bundle(workdir.root)
+    if workdir.run.exists():
+        return _from_run(workdir)
+    if workdir.root.is_dir() and (runs := workdir.runs_below()):
+        return _ensemble([_from_run(run) for run in runs], workdir.root)
+    raise RsnetError(f"{source}: not a run directory, a bundle or a shipped model ({', '.join(sorted(shipped))})")
+
+
+def _from_run(workdir: Workdir) -> Model:
+    from rsnet import checkpoints  # Importing orbax takes a second, which bundles need not pay.
+
+    run, split = files.read_json(workdir.run, "run"), files.read_json(workdir.split, "split")
+    checkpoint = checkpoints.restore(workdir.checkpoints)
+    if checkpoint is None:
+        raise RsnetError(f"{workdir.root}: has no checkpoint yet; repeat its training command")
+    if checkpoint.step < run["config"]["train"]["steps"]:
+        log.warning("%s is unfinished: step %d of %d", workdir.root, checkpoint.step, run["config"]["train"]["steps"])
+    return Model(
+        Design.from_json(run["design"]),
+        [checkpoint.best or checkpoint.state["variables"]],
+        run["config"],
+        checkpoint.best_scores.get("threshold", 0.5),
+        run["config"]["eval"]["flips"],
+        seen_images(split) | {"inherited": run["inherited"]},
+    )
+
+
+def seen_images(split: dict[str, Any]) -> dict[str, list[str]]:
+    """Digests by split, from a run's saved split. File names stay behind, since they can identify patients."""
+    return {name: [row["digest"] for row in split["images"] if row["split"] == name] for name in ("train", "val", "test")}
+
+
+def _ensemble(models: list[Model], folder: epath.Path) -> Model:
+    if len({model.design for model in models}) > 1:
+        raise RsnetError(f"{folder}: its runs differ in architecture or input, so they cannot be an ensemble")
+    used = {name: sorted({digest for model in models for digest in model.seen[name]}) for name in models[0].seen}
+    held_out = [digest for digest in models[0].seen["test"] if all(digest in model.seen["test"] for model in models)]
+    return dataclasses.replace(
+        models[0],
+        members=[member for model in models for member in model.members],
+        threshold=float(np.mean([model.threshold for model in models])),
+        seen=used | {"test": held_out},
+    )
+
+
+def save_bundle(model: Model, path: epath.Path, half: bool = False) -> None:
+    """`half` stores convolution kernels as float16, which halves the size."""
+    header = {
+        "design": dataclasses.asdict(model.design),
+        "config": model.config,
+        "threshold": model.threshold,
+        "flips": model.flips,
+        "seen": model.seen,
+    }
+    members = {str(index): member for index, member in enumerate(jax.device_get(model.members))}
+    arrays = {
+        name: weight.astype(np.float16) if half and name.endswith("kernel") else weight
+        for name, weight in traverse_util.flatten_dict(members, sep="/").items()
+    }
+    archive = io.BytesIO()
+    np.savez(archive, header=np.frombuffer(json.dumps(files.stamp("bundle", header)).encode(), np.uint8), **arrays)
+    files.write_bytes(path, archive.getvalue())
+
+
+def _from_bundle(path: epath.Path) -> Model:
+    try:
+        arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(files.read_bytes(path)), allow_pickle=False))
+        header = files.check_stamp("bundle", json.loads(arrays.pop("header").tobytes()), path)
+        members = traverse_util.unflatten_dict({name: a.astype(np.float32) for name, a in arrays.items()}, sep="/")
+        design = Design.from_json(header["design"])
+        return Model(design, list(members.values()), *(header[key] for key in ("config", "threshold", "flips", "seen")))
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+        raise RsnetError(f"{path}: not an rsnet bundle, or damaged ({error})") from error

@@ -1,0 +1,125 @@
+"""A trained segmenter: the one prediction path for validation, test, the command line and Python."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, PyTree, UInt32
+
+from rsnet import parallel
+from rsnet.data import fov as field_of_view
+from rsnet.data import images, preprocessing
+from rsnet.data.dataset import align
+from rsnet.data.masks import Mask
+from rsnet.data.preprocessing import Preprocessing
+from rsnet.models import Architecture
+from rsnet.ops import resizing, tiles
+
+MAX_TILE = 1536
+
+
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """All that a set of weights needs in order to run."""
+
+    architecture: Architecture
+    preprocessing: Preprocessing
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Design":
+        network, inputs = (
+            {name: tuple(value) if isinstance(value, list) else value for name, value in fields[part].items()}
+            for part in ("architecture", "preprocessing")
+        )
+        return cls(Architecture(**network), Preprocessing(**inputs))  # type: ignore[arg-type]
+
+
+def compute_dtype(precision: str) -> str:
+    return precision if precision != "auto" else "bfloat16" if parallel.on_accelerator() else "float32"
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """Get one from `rsnet.load_model`. Use `dataclasses.replace` to change `threshold` or `flips`."""
+
+    design: Design
+    members: list[PyTree]  # Each one's parameters and BatchNorm statistics. Several make an ensemble.
+    config: Mapping[str, Any]
+    threshold: float = 0.5
+    flips: bool = False
+    seen: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)  # Digests of its images, by split.
+
+    def predict(self, image: ArrayLike, fov: ArrayLike | None = None) -> Mask:
+        """The mask for a grey, RGB or RGBA photo of any size. A fundus model estimates `fov` if it is not given."""
+        photo, region = self._read(image, fov)
+        return np.array(self.padded_probabilities(photo, region) >= self.threshold)[: len(photo), : photo.shape[1]]
+
+    def probabilities(self, image: ArrayLike, fov: ArrayLike | None = None) -> Float[np.ndarray, "h w"]:
+        """Like `predict`, before the threshold."""
+        photo, region = self._read(image, fov)
+        return np.array(self.padded_probabilities(photo, region))[: len(photo), : photo.shape[1]]
+
+    def _read(self, image: ArrayLike, fov: ArrayLike | None) -> tuple[images.Photo, Mask | None]:
+        photo = images.to_photo(images.Decoded(np.asarray(image)))
+        if fov is not None:
+            return photo, align(np.asarray(fov) != 0, photo.shape, "fov", "the image")
+        return photo, self.default_region(photo)
+
+    def default_region(self, photo: images.Photo) -> Mask | None:
+        return field_of_view.estimate_fov(photo) if self.design.preprocessing.fundus else None
+
+    @functools.cached_property
+    def _on_device(self) -> list[PyTree]:
+        return jax.device_put(self.members)
+
+    def padded_probabilities(self, photo: images.Photo, region: Mask | None) -> Float[Array, "h w"]:
+        """Probabilities at native size, on the device and padded to a bucket. They are zero outside the region."""
+        words, moments, size, inside = preprocessing.prepare(self.design.preprocessing, photo, region)
+        dtype = compute_dtype(self.config["train"]["precision"])
+        rows, columns = (tiles.plan_tiles(side, MAX_TILE) for side in words.shape)
+        flips = list(itertools.product((False, True), repeat=2)) if self.flips else [(False, False)]
+        passes = list(itertools.product(self._on_device, flips))
+        total = jnp.zeros(words.shape)
+        for (top, down), (left, across) in itertools.product(zip(*rows, strict=True), zip(*columns, strict=True)):
+            for variables, flip in passes:
+                tile = _cut(words, moments, (top, left), flip, (len(down), len(across)), dtype)
+                logits = forward(self.design.architecture, variables, tile)
+                total = _blend(total, logits, (top, left), flip, down / len(passes), across)
+        del words
+        return _regrow(total, inside, preprocessing.taps_between(size, (photo.shape[0], photo.shape[1])))
+
+
+@functools.partial(jax.jit, static_argnames="architecture")
+def forward(architecture: Architecture, variables: PyTree, x: Float[Array, "b h w 3"]) -> Float[Array, "b h w"]:
+    """Logits. Compiled apart from the cheap steps around it, once per tile shape."""
+    return architecture.build().apply(variables, x, train=False)[..., 0]  # type: ignore[call-overload]
+
+
+def _flip(tile: Array, flip: tuple[bool, bool]) -> Array:
+    return jnp.flip(tile, [axis for axis in (0, 1) if flip[axis]])
+
+
+@functools.partial(jax.jit, static_argnames=("flip", "shape", "dtype"))
+def _cut(
+    words: UInt32[Array, "h w"], moments: Array, corner: tuple[int, int], flip: tuple[bool, bool], shape: tuple[int, int], dtype: str
+) -> Float[Array, "1 tile_h tile_w 3"]:
+    return preprocessing.standardise(_flip(lax.dynamic_slice(words, corner, shape), flip), moments).astype(dtype)[None]
+
+
+@functools.partial(jax.jit, static_argnames="flip", donate_argnames="total")
+def _blend(
+    total: Float[Array, "h w"], logits: Array, corner: tuple[int, int], flip: tuple[bool, bool], down: Array, across: Array
+) -> Float[Array, "h w"]:
+    weighted = jax.nn.sigmoid(_flip(logits[0], flip)) * down[:, None] * across
+    return lax.dynamic_update_slice(total, lax.dynamic_slice(total, corner, weighted.shape) + weighted, corner)
+
+
+@jax.jit
+def _regrow(probability: Float[Array, "h w"], inside: Array, taps: preprocessing.BothTaps | None) -> Array:
+    return jnp.minimum(probability if taps is None else resizing.resample(probability, *taps), 1) * inside

@@ -1,0 +1,47 @@
+"""Segmentation networks. Each maps images (b, h, w, c) to logits (b, h, w, outputs).
+
+Output 0 is the prediction; any others are supervised in training only.
+"""
+
+import dataclasses
+
+import flax.linen as nn
+import numpy as np
+from jaxtyping import PyTree
+
+from rsnet.errors import RsnetError, unknown
+from rsnet.models.weights import initialise
+from rsnet.models.unet import UNet
+from rsnet.ops.tiles import QUANTUM, round_up
+
+NETWORKS: dict[str, type[UNet]] = {"unet": UNet}
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    name: str
+    widths: tuple[int, ...]
+    fold: int = 1
+
+    def __post_init__(self) -> None:
+        if self.name not in NETWORKS:
+            raise unknown("model.name", self.name, NETWORKS)
+        if self.stride > QUANTUM:
+            levels = (QUANTUM // self.fold).bit_length()
+            raise RsnetError(f"model.widths can have at most {levels} levels at a fold of {self.fold}")
+
+    @property
+    def stride(self) -> int:
+        """Image sides must be multiples of this."""
+        return self.fold * 2 ** (len(self.widths) - 1)
+
+    def check_crop(self, crop: int) -> None:
+        if crop % self.stride:
+            nearest = round_up(crop, self.stride)
+            raise RsnetError(f"train.crop must be a multiple of {self.stride} for this model, such as {nearest}")
+
+    def build(self) -> nn.Module:
+        return NETWORKS[self.name](self.widths, self.fold)
+
+    def initialise(self, seed: int) -> PyTree:
+        return initialise(self.build(), seed, np.zeros((1, self.stride, self.stride, 3), np.float32))

@@ -1,0 +1,140 @@
+"""Trains a segmenter."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import optax
+from clu import parameter_overview
+from jaxtyping import Array, PyTree
+from ml_collections import ConfigDict
+
+from rsnet import files, parallel, settings
+from rsnet.checkpoints import Checkpoint
+from rsnet.data.augment import Crop
+from rsnet.data.dataset import Cache, Dataset
+from rsnet.data.pipeline import Pipeline
+from rsnet.data.splits import Split, make_split
+from rsnet.errors import RsnetError
+from rsnet.evaluation import metrics, threshold
+from rsnet.evaluation.evaluate import tally_model
+from rsnet.inference.bundle import load_model, seen_images
+from rsnet.inference.model import Model, compute_dtype
+from rsnet.models import Architecture
+from rsnet.training import design as designs
+from rsnet.training import loop, runs
+from rsnet.training.losses import LossWeights, segmentation_loss
+from rsnet.workdir import Workdir
+
+log = logging.getLogger(__name__)
+
+
+def make_optimizer(rate: float, warmup: float, steps: int, decay: float) -> optax.GradientTransformation:
+    """AdamW on one flat vector, which takes a few kernels in place of a few per weight."""
+    schedule = optax.warmup_cosine_decay_schedule(rate / 25, rate, int(warmup * steps), steps)
+    return optax.flatten(optax.adamw(schedule, b2=0.99, weight_decay=decay))
+
+
+@dataclasses.dataclass(frozen=True)
+class SegmentationStep:
+    architecture: Architecture
+    weights: LossWeights
+    optimizer_settings: tuple[float, float, int, float]
+
+    @classmethod
+    def from_config(cls, config: ConfigDict, architecture: Architecture) -> "SegmentationStep":
+        train = config.train
+        return cls(architecture, LossWeights(**config.loss), (train.learning_rate, train.warmup, train.steps, train.weight_decay))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def start_from(self, variables: PyTree) -> PyTree:
+        return {"variables": variables, "optimizer": make_optimizer(*self.optimizer_settings).init(variables["params"])}
+
+    def __call__(self, state: PyTree, batch: Crop) -> tuple[PyTree, dict[str, Array]]:
+        def objective(params: PyTree) -> tuple[Array, tuple[Array, PyTree]]:
+            variables = state["variables"] | {"params": params}
+            logits, updated = self.architecture.build().apply(variables, batch.image, train=True, mutable=["batch_stats"])
+            losses = [segmentation_loss(logits[..., i], batch, self.weights) for i in range(logits.shape[3])]
+            sides = sum(loss for loss, _ in losses[1:]) / max(len(losses) - 1, 1)
+            return losses[0][0] + sides, (losses[0][1], updated)
+
+        params = state["variables"]["params"]
+        (loss, (dice, updated)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
+        updates, optimizer = make_optimizer(*self.optimizer_settings).update(parallel.mean(gradients), state["optimizer"], params)
+        variables = {"params": optax.apply_updates(params, updates), **updated}
+        return {"variables": variables, "optimizer": optimizer}, {"loss": loss, "soft_dice": dice}
+
+
+def open_dataset(data: files.PathLike | Dataset, config: ConfigDict) -> Dataset:
+    options = config.data
+    return data if isinstance(data, Dataset) else Dataset(data, options.fundus, options.foreground, options.skip_unlabelled)
+
+
+def split_for(dataset: Dataset, config: ConfigDict) -> Split:
+    options = config.data
+    return make_split(dataset, options.folds, options.fold, options.val_fraction, options.split_seed)
+
+
+def train(
+    config: settings.ConfigSource,
+    data: files.PathLike | Dataset,
+    workdir: files.PathLike,
+    overrides: Mapping[str, Any] | None = None,
+) -> Model:
+    """Trains, or resumes, and returns the model that was best on validation.
+
+    `config` is a shipped name, a file or a `ConfigDict`; `overrides` changes its fields by dotted name.
+    """
+    checked = settings.load(config, overrides)
+    designs.check_config(checked)
+    parallel.batch_slots(checked.train.batch)
+    dataset = open_dataset(data, checked)
+    return run_training(checked, dataset, split_for(dataset, checked), Workdir(workdir))[0]
+
+
+def run_training(
+    config: ConfigDict, dataset: Dataset, split: Split, workdir: Workdir, cache: Cache | None = None
+) -> tuple[Model, Checkpoint]:
+    """`cache` shares prepared images between runs on one data set."""
+    parallel.cache_compilations()
+    parent = load_model(config.train.init_from) if config.train.init_from else None
+    if parent and len(parent.members) > 1:
+        raise RsnetError(f"{config.train.init_from} is an ensemble; fine-tune one of its runs")
+    design = designs.make_design(config, dataset, split.train)
+    if parent:
+        inputs = dataclasses.replace(parent.design.preprocessing, fundus=dataset.is_fundus)
+        design = dataclasses.replace(parent.design, preprocessing=inputs)
+    architecture = design.architecture
+    architecture.check_crop(config.train.crop)
+    inherited = sorted({d for name, digests in parent.seen.items() if name != "test" for d in digests}) if parent else []
+    described = runs.describe_split(dataset, split)
+    untrained = Model(design, [], config.to_dict(), flips=config.eval.flips, seen=seen_images(described) | {"inherited": inherited})
+
+    step = SegmentationStep.from_config(config, architecture)
+    dtype, call = compute_dtype(config.train.precision), loop.steps_per_call(config.train)
+    pipeline = Pipeline(dataset, split.train, design.preprocessing, config, architecture.stride, dtype, call, cache)
+    task = loop.Task(
+        step,
+        lambda: step.start_from(parent.members[0] if parent else architecture.initialise(config.seed)),
+        pipeline.batches,
+        lambda variables, _: _validate(dataclasses.replace(untrained, members=[variables]), dataset, split.val),
+    )
+    with runs.open_run(workdir, config, described, {"design": dataclasses.asdict(design), "inherited": inherited}):
+        sizes = ", ".join(f"{len(indices)} {name}" for name, indices in split._asdict().items())
+        log.info("%s images, %s; %s, %s", sizes, "resident" if pipeline.is_resident else "streamed", parallel.describe_devices(), dtype)
+        result = loop.fit(task, config.train, workdir)
+    log.info("kept step %d of a %s-parameter %s", result.best_scores["step"], f"{parameter_overview.count_parameters(result.best['params']):,}", architecture.name)
+    return dataclasses.replace(untrained, members=[result.best], threshold=result.best_scores.get("threshold", 0.5)), result
+
+
+def _validate(model: Model, dataset: Dataset, indices: Sequence[int]) -> dict[str, float]:
+    if not indices:
+        return {}
+    curve = metrics.total(tally_model(model, dataset, indices, with_centrelines=False).images.values()).curve
+    cut = threshold.best_threshold(curve) if model.config["eval"]["tune_threshold"] and curve[1:].any() else 0.5
+    scores = metrics.pixel_scores(threshold.confusion_at(curve, cut))
+    names = ("dice", "precision", "thin_sensitivity")
+    return {name: scores[name] for name in names if scores[name] is not None} | {"threshold": cut}
