@@ -13,6 +13,7 @@ def get_config() -> ConfigDict:
     data.skip_unlabelled = False  # Leaves out images that have no label, in place of refusing to start.
     data.folds = 0  # 0 keeps the set's own split; k cross-validates over all of its images.
     data.fold = 0  # The fold to hold out.
+    data.fold_train_only = False  # Keeps the set's own test images out of the folds, for choosing recipes.
     data.val_fraction = 0.15  # Share of training subjects kept for validation, where the set names none.
     data.split_seed = 0
     data.resident_mb = 1500  # Device memory for images. A larger training set streams.

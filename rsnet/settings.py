@@ -68,7 +68,7 @@ def read(source: ConfigSource) -> dict[str, Any]:
     if isinstance(source, ConfigDict):
         return source.to_dict()
     name = str(source)
-    path = _shipped_folder() / f"{name}.py" if name in ("base", *shipped_names()) else pathlib.Path(name)
+    path = _shipped_folder() / f"{name}.py" if name in ("base", "study", *shipped_names()) else pathlib.Path(name)
     if not path.is_file():
         raise unknown("config or file", name, shipped_names())
     try:

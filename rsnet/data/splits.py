@@ -32,12 +32,14 @@ def subjects(dataset: Dataset) -> list[int]:
     return [lowest.setdefault(joined[index], index) for index in range(len(dataset))]
 
 
-def make_split(dataset: Dataset, folds: int = 0, fold: int = 0, val_fraction: float = 0.15, seed: int = 0) -> Split:
+def make_split(dataset: Dataset, folds: int = 0, fold: int = 0, val_fraction: float = 0.15, seed: int = 0, fold_train_only: bool = False) -> Split:
     """With `folds`, cross-validates over all images. Without, keeps the set's own split and fills in what it lacks."""
     subject = subjects(dataset)
     given = [None if folds else sample.split for sample in dataset.samples]
     test, val = ([i for i, split in enumerate(given) if split == name] for name in ("test", "val"))
     free = [i for i, split in enumerate(given) if split in ("train", None)]
+    if folds and fold_train_only:
+        free = [i for i in free if dataset.samples[i].split != "test"]
     # Ordered by content, so that folds do not depend on how the files are named or listed.
     members: dict[int, list[int]] = {}
     for index in sorted(free, key=lambda i: dataset.facts[i].digest):

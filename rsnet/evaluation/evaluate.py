@@ -3,6 +3,7 @@
 import collections
 import functools
 import logging
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -19,6 +20,7 @@ from rsnet.evaluation.metrics import Scores, Tally
 from rsnet.inference.bundle import ModelSource
 from rsnet.inference.model import Model
 from rsnet.inference.predict import configure
+from rsnet.workdir import Workdir
 
 log = logging.getLogger(__name__)
 SPLITS = ("test", "val", "train", "all")
@@ -114,6 +116,13 @@ def evaluate(
     given = {dataset.samples[index].fov is not None for index in indices}
     regions = sorted({"given FOV" if has_fov else "estimated FOV" if dataset.is_fundus else "whole image" for has_fov in given})
     return conclude(tally, out, split=split, region=" or ".join(regions), threshold=segmenter.threshold, flips=segmenter.flips)
+
+
+def default_out(model: files.PathLike, data: files.PathLike, split: str) -> epath.Path | None:
+    """A folder for this evaluation inside the model's run directory, if the model is one."""
+    workdir = Workdir(model)
+    name = re.sub(r"[^\w-]", "_", epath.Path(data).resolve().stem)
+    return workdir.evaluation(f"{name}-{split}") if workdir.run.exists() else None
 
 
 def write_error_map(

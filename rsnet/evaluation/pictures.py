@@ -1,12 +1,15 @@
 """Palette pictures of masks, with a legend."""
 
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
 
 from rsnet import ops
+from rsnet.data.dataset import Example
+from rsnet.data.images import Photo
 from rsnet.data.masks import Mask
 from rsnet.data.preprocessing import upload_region
 from rsnet.evaluation.counts import Widths
@@ -41,3 +44,15 @@ def paint(classes: UInt8[np.ndarray, "h w"], colours: Mapping[str, str], legend:
             draw.text((left, height + size), name, fill=index, font=font, anchor="lm")
             left += font.getlength(name) + size
     return picture
+
+
+def close_up(example: Example, prediction: Mask, widths: Widths) -> Photo:
+    """The photo above its errors, where the label has the most thin pixels. The place depends on the label alone."""
+    thin = bins_of(example.label, widths) == 1
+    side = min(max(max(thin.shape) // 8, 128), *thin.shape)
+    corners = itertools.product(*(range(0, length - side + 1, max(side // 2, 1)) for length in thin.shape))
+    windows = [np.s_[top : top + side, left : left + side] for top, left in corners]
+    window = max(windows, key=lambda window: np.count_nonzero(thin[window]))
+    errors = error_classes(prediction, example.label, example.region, widths)[window]
+    photo = ImageOps.autocontrast(Image.fromarray(example.photo[window]), cutoff=0.5, preserve_tone=True)
+    return np.concatenate([photo, paint(errors, ERROR_COLOURS, legend=False).convert("RGB")])

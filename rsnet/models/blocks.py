@@ -55,8 +55,7 @@ class UpConv(nn.Module):
     def __call__(self, source: Features) -> Features:
         kernel = self.param("kernel", KERNEL, (source.shape[3], 4 * self.width))
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
-        x = source.compute()
-        return Features(x @ kernel.astype(x.dtype), shift=bias, folded=True)
+        return Features(convolve([source], kernel[None, None])[0], shift=bias, folded=True)
 
 
 class Pointwise(nn.Module):
@@ -69,5 +68,4 @@ class Pointwise(nn.Module):
     def __call__(self, source: Features) -> Float[Array, "b h w c"]:
         kernel = self.param("kernel", KERNEL, (source.shape[3], self.width))
         bias = self.param("bias", nn.initializers.constant(self.initial_bias), (self.width,))
-        x = source.compute()
-        return (x @ kernel.astype(x.dtype)).astype(jnp.float32) + bias
+        return convolve([source], kernel[None, None])[0].astype(jnp.float32) + bias

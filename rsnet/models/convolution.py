@@ -1,7 +1,6 @@
-"""The 3×3 convolution behind every block: XLA's own, or a Pallas kernel where that is faster."""
+"""The convolution behind every block: XLA's own, or a Pallas kernel where that is faster."""
 
 import functools
-import os
 
 import jax
 import jax.numpy as jnp
@@ -12,23 +11,25 @@ from jaxtyping import Array, Float
 from rsnet import parallel
 from rsnet.models.features import Features
 
+Kernel = Float[Array, "k k c_in c_out"]
 Result = tuple[Float[Array, "b h w c_out"], Float[Array, "2 c_out"] | None]
-WIDEST = int(os.environ.get("WIDEST", 32))
 PLAN = {}
 
-def convolve(sources: list[Features], kernel: Float[Array, "3 3 c_in c_out"], with_sums: bool) -> Result:
-    """Convolves the sources as if concatenated. Also gives the output's sum and sum of squares per channel."""
-    kernels = jnp.split(kernel, np.cumsum([source.shape[3] for source in sources[:-1]], dtype=int), axis=2)
-    widest = max(kernel.shape[3], *(source.shape[3] for source in sources))
-    if widest <= WIDEST and sources[0].values.dtype == jnp.bfloat16 and parallel.has_bf16_tensor_cores():
-        return with_pallas(sources, kernels, with_sums)
-    return with_xla(sources, kernels, with_sums)
+
+def convolve(sources: list[Features], kernel: Kernel, with_sums: bool = False) -> Result:
+    """Convolves the sources as if concatenated. Can also give the output's sum and sum of squares per channel."""
+    ins, outs = max(source.shape[3] for source in sources), kernel.shape[3]
+    is_narrow = max(ins, outs) <= 32 if len(kernel) == 3 else ins <= 64 and outs <= 128
+    if is_narrow and sources[0].values.dtype == jnp.bfloat16 and parallel.has_bf16_tensor_cores():
+        return with_pallas(sources, kernel, with_sums)
+    return with_xla(sources, kernel, with_sums)
 
 
-def with_xla(sources: list[Features], kernels: list[Array], with_sums: bool) -> Result:
+def with_xla(sources: list[Features], kernel: Kernel, with_sums: bool) -> Result:
     inputs = [source.compute() for source in sources]
     if parallel.on_accelerator():
-        inputs, kernels = [jnp.concatenate(inputs, axis=3)], [jnp.concatenate(kernels, axis=2)]
+        inputs = [jnp.concatenate(inputs, axis=3)]
+    kernels = jnp.split(kernel.astype(inputs[0].dtype), np.cumsum([x.shape[3] for x in inputs[:-1]], dtype=int), axis=2)
     output = functools.reduce(jnp.add, map(_plain, inputs, kernels))
     if not with_sums:
         return output, None
@@ -36,39 +37,44 @@ def with_xla(sources: list[Features], kernels: list[Array], with_sums: bool) -> 
     return output, jnp.stack([exact.sum(axis=(0, 1, 2)), (exact * exact).sum(axis=(0, 1, 2))])
 
 
-def _plain(x: Array, kernel: Array) -> Array:
-    return lax.conv_general_dilated(x, kernel.astype(x.dtype), (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+def _plain(x: Array, kernel: Kernel) -> Array:
+    if len(kernel) == 1:
+        return x @ kernel[0, 0]
+    return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
+
+def _get(kind, n, ins, kernel):
+    from rsnet.models import kernels
+    return kernels.Launch(*PLAN.get(f"conv{len(kernel)}_{n}x{ins}_{kernel.shape[3]}_{kind}", PLAN.get("all", (16, 64, 4, 3))))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def with_pallas(sources: list[Features], kernels: list[Array], with_sums: bool) -> Result:
-    from rsnet.models import kernels as pallas
+def with_pallas(sources: list[Features], kernel: Kernel, with_sums: bool) -> Result:
+    from rsnet.models import kernels
 
-    key = ("f", len(sources), *kernels[0].shape[2:])
-    return pallas.forward(sources, kernels, with_sums, PLAN.get(key, pallas.Launch()))
-
-
-def _forward(sources: list[Features], kernels: list[Array], with_sums: bool) -> tuple[Result, tuple]:
-    result = with_pallas(sources, kernels, with_sums)
-    return result, (sources, kernels, result[0])
+    return kernels.forward(sources, kernel, with_sums, _get("f", len(sources), sources[0].shape[3], kernel))
 
 
-def _backward(with_sums: bool, saved: tuple, gradients: Result) -> tuple[list, list]:
-    from rsnet.models import kernels as pallas
+def _forward(sources: list[Features], kernel: Kernel, with_sums: bool) -> tuple[Result, tuple]:
+    result = with_pallas(sources, kernel, with_sums)
+    return result, (sources, kernel, result[0])
 
-    sources, kernels, output = saved
-    d_output, d_sums = gradients
-    d_sources, d_kernels = [], []
-    for source, kernel in zip(sources, kernels, strict=True):
-        run = functools.partial(pallas.backward, source, kernel, output, d_output, d_sums)
-        get = lambda kind: PLAN.get((kind, 1, *kernel.shape[2:]), pallas.Launch())
-        if ("both", 1, *kernel.shape[2:]) in PLAN and source.shift is not None:
-            d_source, d_kernel = run(get("both"))
+
+def _backward(with_sums: bool, saved: tuple, gradients: Result) -> tuple[list[Features], Kernel]:
+    from rsnet.models import kernels
+
+    sources, kernel, output = saved
+    parts, first = [], 0
+    for source in sources:
+        ins = source.shape[3]
+        run = functools.partial(kernels.backward, source, first, kernel, output, *gradients)
+        if source.shift is not None and PLAN.get(f"fuse{len(kernel)}_1x{ins}_{kernel.shape[3]}", PLAN.get("fuse", True)):
+            parts.append(run(_get("dw", 1, ins, kernel)))
         else:
-            d_source, d_kernel = run(get("d"), for_kernel=False)[0], run(get("w"), for_source=False)[1]
-        d_sources.append(d_source)
-        d_kernels.append(d_kernel)
-    return d_sources, d_kernels
+            parts.append((run(_get("d", 1, ins, kernel), for_kernel=False)[0], run(_get("w", 1, ins, kernel), for_source=False)[1]))
+        first += ins
+    d_sources, d_kernels = zip(*parts, strict=True)
+    return list(d_sources), jnp.concatenate(d_kernels, axis=2)
 
 
 with_pallas.defvjp(_forward, _backward)

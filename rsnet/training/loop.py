@@ -141,10 +141,11 @@ def _averages(calls: list[PyTree]) -> dict[str, float]:
 
 def _validate(task: Task, progress: Checkpoint) -> dict[str, float]:
     """Without validation scores, the latest weights count as the best."""
+    started = time.monotonic()
     scores = task.validate(progress.state["variables"], progress.step)
     if scores.get(task.select_by, math.inf) >= progress.best_scores.get(task.select_by, -math.inf):
         progress.best, progress.best_scores = progress.state["variables"], scores | {"step": progress.step}
-    return {f"val/{name}": value for name, value in scores.items()}
+    return {f"val/{name}": value for name, value in scores.items()} | {"validation_seconds": time.monotonic() - started}
 
 
 def _brief(row: dict[str, Any]) -> str:

@@ -46,11 +46,11 @@ def open_run(
         yield
 
 
-def refuse_changes(workdir: Workdir, config: ConfigDict, split: Mapping[str, Any], defaults: str = "base") -> None:
+def refuse_changes(workdir: Workdir, config: ConfigDict, split: Mapping[str, Any] | None, defaults: str = "base") -> None:
     # Fields that are newer than the run take their defaults.
     stored = settings.build(settings.read(defaults), files.read_json(workdir.run, "run")["config"])
     changes = settings.differences(stored, config)
-    if not changes and workdir.split.exists():
+    if split and not changes and workdir.split.exists():
         before, after = ({row["name"]: row for row in s["images"]} for s in (files.read_json(workdir.split, "split"), split))
         changes += [f"{name} is gone" for name in before if name not in after]
         changes += [f"{name} is new" for name in after if name not in before]

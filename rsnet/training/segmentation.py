@@ -75,7 +75,7 @@ def open_dataset(data: files.PathLike | Dataset, config: ConfigDict) -> Dataset:
 
 def split_for(dataset: Dataset, config: ConfigDict) -> Split:
     options = config.data
-    return make_split(dataset, options.folds, options.fold, options.val_fraction, options.split_seed)
+    return make_split(dataset, options.folds, options.fold, options.val_fraction, options.split_seed, options.fold_train_only)
 
 
 def train(

@@ -1,0 +1,20 @@
+"""A crack segmenter: a folded UNet with strong conventional augmentation.
+
+    rsnet train --config cracks/segment --data DeepCrack --workdir runs/cracks
+
+docs/results.md has its time and scores.
+"""
+
+from ml_collections import ConfigDict
+
+from rsnet.configs import base
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config()
+    config.data.fundus = "no"
+    config.input.mode = "fold"
+    config.model.widths = (32, 32, 64, 64, 128)
+    config.augment.update(rotate=True, zoom=1.6, colour=0.4, noise=0.2)
+    config.train.update(steps=2000, batch=8, crop=256, learning_rate=6e-3)
+    return config

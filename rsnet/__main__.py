@@ -1,0 +1,5 @@
+import sys
+
+from rsnet.cli import main
+
+sys.exit(main())

@@ -1,0 +1,110 @@
+"""What the `rsnet` and `cracks` command lines share: common options, printing, and the handling of errors."""
+
+import argparse
+import json
+import logging
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rsnet.errors import InterruptedRunError, RsnetError
+
+Parser = argparse.ArgumentParser
+Arguments = argparse.Namespace
+DATA_HELP = "a folder of images and masks, a CSV list, or tfds:NAME"
+_TRY_AGAIN = 75  # EX_TEMPFAIL: schedulers can requeue on it.
+
+
+class Program:
+    def __init__(self, name: str, description: str) -> None:
+        self._parser = Parser(prog=name, description=description, allow_abbrev=False)
+        self._commands = self._parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(self, name: str, action: Callable[[Arguments], None]) -> Parser:
+        """A command, described by its action's docstring."""
+        parser = self._commands.add_parser(name, help=action.__doc__, description=action.__doc__, allow_abbrev=False)
+        parser.set_defaults(action=action)
+        return parser
+
+    def run(self, argv: Sequence[str] | None) -> int:
+        words, overrides = _take_overrides(sys.argv[1:] if argv is None else argv)
+        arguments = self._parser.parse_args(words)
+        if overrides and "config" not in arguments:
+            self._parser.error("this command takes no --config.* options")
+        arguments.overrides = overrides
+        _log_to_stderr()
+        try:
+            if getattr(arguments, "distributed", False) or getattr(arguments, "coordinator", ""):
+                from rsnet import parallel
+
+                parallel.join_cluster(arguments.coordinator, arguments.processes, arguments.process)
+            arguments.action(arguments)
+        except InterruptedRunError as error:
+            print(error, file=sys.stderr)
+            return _TRY_AGAIN
+        except (RsnetError, OSError) as error:
+            print(f"{self._parser.prog}: error: {error}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            return 130
+        return 0
+
+
+def _take_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    rest, overrides, remaining = [], {}, iter(words)
+    for word in remaining:
+        if word.startswith("--config."):
+            name, has_value, value = word.removeprefix("--config.").partition("=")
+            overrides[name] = value if has_value else next(remaining, "")
+        else:
+            rest.append(word)
+    return rest, overrides
+
+
+def _log_to_stderr() -> None:
+    for name in ("rsnet", "cracks"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [logging.StreamHandler()], False
+        logger.setLevel(logging.INFO)
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs tracebacks for what is reported in a line.
+
+
+def add_run_options(parser: Parser, config: str) -> None:
+    parser.add_argument("--config", default=config, help=f"a shipped name or a file (default: {config})")
+    parser.add_argument("--data", required=True, help=DATA_HELP)
+    parser.add_argument("--workdir", required=True, help="where the run is kept; repeat the command to resume")
+    parser.epilog = "Change any config field with --config.NAME=VALUE."
+    hosts = parser.add_argument_group("several hosts")
+    hosts.add_argument("--distributed", action="store_true", help="join the Slurm, Open MPI or Cloud TPU cluster")
+    hosts.add_argument("--coordinator", default="", metavar="HOST:PORT", help="or name process 0's address")
+    hosts.add_argument("--processes", type=int, help="with --coordinator: how many there are")
+    hosts.add_argument("--process", type=int, help="with --coordinator: this one's number, from 0")
+
+
+def add_sweep_options(parser: Parser, config: str) -> None:
+    add_run_options(parser, config)
+    parser.add_argument("--shard", default="0/1", metavar="I/N", help="run part I of N, counted from 0")
+    parser.add_argument("--dry-run", action="store_true", help="list the runs and their state")
+
+
+def add_json_option(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_foreground_option(parser: Parser, default: str | None = "") -> None:
+    text = "for ambiguous masks: dark, bright, nonzero, or values such as 2 or '#ff0000'"
+    parser.add_argument("--foreground", default=default, help=text)
+
+
+def print_json(content: Mapping[str, Any]) -> None:
+    print(json.dumps(content, indent=1, allow_nan=False))
+
+
+def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    def as_text(cell: Any) -> str:
+        return "n/a" if cell is None else f"{cell:.{4 if abs(cell) < 10 else 1}f}" if isinstance(cell, float) else str(cell)
+
+    lines = [[as_text(cell) for cell in line] for line in [*rows[:1], *(row.values() for row in rows)]]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())

@@ -1,0 +1,80 @@
+"""Expands a study's config into its runs."""
+
+import itertools
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from rsnet import files, settings
+from rsnet.data import layouts
+from rsnet.errors import RsnetError, unknown
+from rsnet.training.design import check_config
+
+
+class Run(NamedTuple):
+    set_name: str
+    data: files.PathLike
+    arm: str
+    baseline: str
+    config: ConfigDict
+
+    @property
+    def name(self) -> str:
+        """Its folder in the study. The folder of an arm holds that arm's runs, and so loads as an ensemble."""
+        return f"{self.set_name}/{self.arm}/fold{self.config.data.fold}-seed{self.config.seed}"
+
+
+def find_sets(data: files.PathLike, wanted: tuple[str, ...]) -> dict[str, files.PathLike]:
+    """The public sets in a folder of them, by name; or else `data` itself."""
+    sources = {sample.name: sample.source for sample in layouts.find_samples(data).samples}
+    names = set(sources.values())
+    if len(names) <= 1:
+        own_name = re.sub(r"[^\w-]", "_", str(data) if str(data).startswith("tfds:") else epath.Path(data).resolve().stem)
+        return {next(iter(names), "") or own_name: data}
+    folders = {name.split("/")[0]: source for name, source in sources.items()}
+    is_unique = len(set(folders.values())) == len(folders)
+    found = {(source if is_unique else "") or folder: folder for folder, source in folders.items() if source in (wanted or names)}
+    if not found:
+        raise RsnetError(f"{data}: holds none of this study's sets ({', '.join(wanted)})")
+    return {name: epath.Path(data) / folder for name, folder in found.items()}
+
+
+def plan(config: settings.ConfigSource, data: files.PathLike, overrides: Mapping[str, Any], run_defaults: str) -> list[Run]:
+    """Every run, with its config checked. `run_defaults` names the config that lists a run's fields."""
+    fields, defaults = settings.read(config), settings.read("study") | {"run": settings.read(run_defaults)}
+    arms, per_set = fields.pop("arms", {}), fields.pop("per_set", {})
+    if not arms:
+        raise RsnetError(f"{config if isinstance(config, str) else 'the config'} has no arms; see configs/study.py")
+    study = settings.build(defaults, fields, overrides)
+    if not study.seeds or study.folds == 1:
+        raise RsnetError("a study needs at least one seed, and folds of 0 or at least 2")
+    runs = []
+    for set_name, path in find_sets(data, study.sets).items():
+        own_arms = arms | per_set.get(set_name, {})
+        kinds = [arm.split("@")[0] for arm in own_arms]
+        if study.baseline and study.baseline not in kinds:
+            raise unknown("baseline", study.baseline, kinds)
+        for (arm, changes), seed, fold in itertools.product(own_arms.items(), study.seeds, range(study.folds or 1)):
+            if not re.fullmatch(r"\w[\w@+= -]*", arm):
+                raise RsnetError(f"the arm {arm!r} names a folder, so use letters, digits, spaces and _ @ + = -")
+            place = {"seed": seed} | ({"data.folds": study.folds, "data.fold": fold} if study.folds else {})
+            try:
+                run_config = settings.build(study.run.to_dict(), changes, place)
+                check_config(run_config)
+            except RsnetError as error:
+                raise RsnetError(f"arm {arm}: {error}") from error
+            baseline = "@".join([study.baseline or kinds[0], *arm.split("@")[1:]])
+            runs.append(Run(set_name, path, arm, baseline, run_config))
+    return runs
+
+
+def take_shard(runs: list[Run], shard: str) -> list[Run]:
+    """Part i of n. Neighbours stay together, because they share data and compiled code."""
+    match = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if not match or int(match[1]) >= int(match[2]):
+        raise RsnetError(f"--shard must be i/n with i from 0 to n - 1, such as 0/4, not {shard!r}")
+    index, count = int(match[1]), int(match[2])
+    return runs[len(runs) * index // count : len(runs) * (index + 1) // count]

@@ -1,0 +1,64 @@
+"""Reads a study's result files, finished or not, and groups them by arm."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from rsnet import files
+from rsnet.errors import RsnetError
+from rsnet.evaluation import metrics
+from rsnet.evaluation.counts import Counts
+from rsnet.workdir import Workdir
+
+
+def counts_of(image: dict[str, Any]) -> Counts:
+    return Counts(*(np.array(image[field]) for field in Counts._fields))
+
+
+@dataclasses.dataclass
+class Arm:
+    """The finished runs of one arm on one set."""
+
+    set_name: str
+    name: str
+    runs: list[dict[str, Any]]
+    folders: list[Workdir]
+
+    @functools.cached_property
+    def images(self) -> dict[tuple[int, str], dict[str, Any]]:
+        """Each held-out image's record, by seed and name."""
+        return {(run["config"]["seed"], image["name"]): image for run in self.runs for image in run["images"]}
+
+    @functools.cached_property
+    def totals(self) -> list[Counts]:
+        """Each run's pooled counts."""
+        return [metrics.total(map(counts_of, run["images"])) for run in self.runs]
+
+    @property
+    def processed_width(self) -> int:
+        return round(np.mean([image["processed_width"] for image in self.images.values()]))
+
+    @property
+    def mode(self) -> str:
+        return self.runs[0]["config"]["input"]["mode"]
+
+    def per_run(self, name: str, definition: str = "disc") -> list[float]:
+        """A score of each run, where it is defined."""
+        values = [metrics.scores(counts, None, definition)[name] for counts in self.totals]
+        return [value for value in values if value is not None]
+
+
+def read_study(directory: files.PathLike) -> dict[str, dict[str, Arm]]:
+    """Arms by set and name."""
+    study: dict[str, dict[str, Arm]] = {}
+    for folder in Workdir(directory).runs_below(3):
+        if folder.result.exists():
+            run = files.read_json(folder.result, "result")
+            arm = study.setdefault(run["set"], {}).setdefault(run["arm"], Arm(run["set"], run["arm"], [], []))
+            arm.runs.append(run)
+            arm.folders.append(folder)
+    if not study:
+        raise RsnetError(f"{directory}: holds no finished run of a sweep")
+    return study

@@ -1,0 +1,141 @@
+"""Runs a study, and leaves one result file per run."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from clu import parameter_overview
+from etils import epath
+from jaxtyping import Array
+from ml_collections import ConfigDict
+
+from rsnet import files, parallel, settings
+from rsnet.checkpoints import Checkpoint
+from rsnet.data import images, splits
+from rsnet.data.dataset import Cache, Dataset, Example
+from rsnet.errors import InterruptedRunError, RsnetError, raise_all
+from rsnet.evaluation import pictures
+from rsnet.evaluation.evaluate import DEFAULT_WIDTHS, tally_model
+from rsnet.inference.model import Model
+from rsnet.study.plan import Run, plan, take_shard
+from rsnet.training import runs as run_records
+from rsnet.training import segmentation
+from rsnet.workdir import Workdir
+
+log = logging.getLogger(__name__)
+Trainer = Callable[[ConfigDict, Dataset, splits.Split, Workdir, Cache], tuple[Model, Checkpoint]]
+
+
+def sweep(
+    config: settings.ConfigSource,
+    data: files.PathLike,
+    workdir: files.PathLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    shard: str = "0/1",
+    dry_run: bool = False,
+    trainer: Trainer = segmentation.run_training,
+    run_defaults: str = "base",
+) -> dict[str, str]:
+    """Trains and scores each run that is not yet finished. Returns each run's state: finished, started or new.
+
+    A failed run does not stop the rest: an error names all of them at the end.
+    """
+    everything = plan(config, data, overrides or {}, run_defaults)
+    folders = {run.name: Workdir(epath.Path(workdir) / run.name) for run in everything}
+    for run in everything:
+        parallel.batch_slots(run.config.train.batch)
+        if folders[run.name].run.exists():
+            run_records.refuse_changes(folders[run.name], run.config, None, run_defaults)
+    runs, failures, shared = take_shard(everything, shard), [], _Shared()
+    for number, run in enumerate(() if dry_run else runs, 1):
+        try:
+            dataset, cache = shared.open(run)
+            split, folder = segmentation.split_for(dataset, run.config), folders[run.name]
+            if parallel.on_lead(folder.result.exists):
+                run_records.refuse_changes(folder, run.config, run_records.describe_split(dataset, split), run_defaults)
+                continue
+            if not split.test:
+                raise RsnetError("there are no test images to score; set folds")
+            log.info("run %d of %d: %s", number, len(runs), run.name)
+            started = time.monotonic()
+            _score(run, *trainer(run.config, dataset, split, folder, cache), dataset, split, folder, started)
+        except InterruptedRunError:
+            raise
+        except (RsnetError, RuntimeError, MemoryError) as error:  # XLA reports a full device as a RuntimeError.
+            failures.append(f"{run.name}: {error}")
+            log.warning("%s", failures[-1])
+    raise_all(failures)
+    states = {run.name: folders[run.name] for run in runs}
+    return {name: "finished" if w.result.exists() else "started" if w.run.exists() else "new" for name, w in states.items()}
+
+
+class _Shared:
+    """The decoded data of the current set, and the prepared images of the current input settings."""
+
+    def __init__(self) -> None:
+        self._data_key: tuple = ()
+        self._input: ConfigDict | None = None
+        self._dataset: Dataset | RsnetError = RsnetError()
+        self._cache = Cache()
+
+    def open(self, run: Run) -> tuple[Dataset, Cache]:
+        options = run.config.data
+        key = run.set_name, options.fundus, options.foreground, options.skip_unlabelled
+        if key != self._data_key or run.config.input != self._input:
+            self._input, self._cache = run.config.input, Cache()
+        if key != self._data_key:
+            self._data_key, self._dataset = key, RsnetError(f"{run.data} has the problems named above")
+            self._dataset = segmentation.open_dataset(run.data, run.config)
+        if isinstance(self._dataset, RsnetError):
+            raise self._dataset
+        return self._dataset, self._cache
+
+
+def _score(
+    run: Run, model: Model, progress: Checkpoint, dataset: Dataset, split: splits.Split, folder: Workdir, started: float
+) -> None:
+    def save_close_up(index: int, example: Example, probability: Array) -> None:
+        if index == split.test[0]:
+            mask = np.asarray(probability >= model.threshold)[: len(example.label), : example.label.shape[1]]
+            images.write_image(folder.close_up, pictures.close_up(example, mask, DEFAULT_WIDTHS))
+
+    scoring_from = time.monotonic()
+    tally = tally_model(model, dataset, split.test, inspect=save_close_up)
+    subject, inputs = splits.subjects(dataset), model.design.preprocessing
+    steps = np.diff([0, *(row["step"] for row in progress.history)])
+    rows = [
+        {
+            "name": sample.name,
+            "subject": subject[i],
+            "published_split": sample.split,
+            "processed_width": inputs.scaled_size(dataset.facts[i][:2], dataset.diameter(i))[1],
+            "auc": tally.areas[sample.name],
+            **{field: counts.tolist() for field, counts in tally.images[sample.name]._asdict().items()},
+        }
+        for i in split.test
+        for sample in [dataset.samples[i]]
+    ]
+    result = {
+        "set": run.set_name,
+        "arm": run.arm,
+        "baseline": run.baseline,
+        "config": run.config.to_dict(),
+        "design": dataclasses.asdict(model.design),
+        "threshold": model.threshold,
+        "parameters": int(parameter_overview.count_parameters(model.members[0]["params"])),
+        "devices": parallel.describe_devices(),
+        "seconds": {
+            "per_step": float(np.median([row["seconds"] for row in progress.history] / steps)),
+            "steps": sum(row["seconds"] for row in progress.history),
+            "validation": sum(row.get("validation_seconds", 0) for row in progress.history),
+            "test": time.monotonic() - scoring_from,
+            "total": time.monotonic() - started,
+        },
+        "images": rows,
+    }
+    if parallel.is_lead():
+        files.write_json(folder.result, "result", result, indent=None)
