@@ -24,6 +24,7 @@ def get_config() -> ConfigDict:
     config = study.get_config()
     config.run = paper.get_config()
     config.run.train.steps = 10_000
+    config.run.train.update(batch=32, validations=4, log_every=250)
     config.sets = ("DRIVE", "STARE", "CHASE_DB1", "HRF", "FIVES")
     config.baseline = "R1"
     config.arms = _arms(3 / 4, 1 / 2, 1 / 3, 1 / 4)

@@ -24,8 +24,6 @@ from rsnet.models.features import Features
 Ref = Any
 # The backend works in every JAX version that pyproject.toml allows.
 warnings.filterwarnings("ignore", "The Pallas Triton backend is deprecated")
-import os
-HALF = os.environ.get("HALF") == "1"
 
 
 class Launch(NamedTuple):
@@ -110,11 +108,8 @@ def _activate(values: Array, exists: Array, source: Features) -> Array:
     """Applies the pending steps. Zero padding comes after them."""
     if source.shift is None:
         return values
-    if HALF:
-        result = (values if source.scale is None else values * source.scale.astype(values.dtype)) + source.shift.astype(values.dtype)
-        return jnp.where(exists, jnp.maximum(result, 0) if source.relu else result, 0)
-    result = (values if source.scale is None else values * source.scale) + source.shift
-    return jnp.where(exists & (result > 0) if source.relu else exists, result, 0).astype(values.dtype)
+    result = (values if source.scale is None else values * source.scale.astype(values.dtype)) + source.shift.astype(values.dtype)
+    return jnp.where(exists, jnp.maximum(result, 0) if source.relu else result, 0)
 
 
 def _forward_kernel(
@@ -165,7 +160,7 @@ def _backward_kernel(
     lanes_out, lanes_in = taps[0][0].shape
     zeros = jnp.zeros((launch.columns, lanes_in), jnp.float32)
     if d_sums is not None:
-        d_total, twice_d_squares = _read_vector(d_sums, 0), 2 * _read_vector(d_sums, 1)
+        d_total, twice_d_squares = (((i + 1) * _read_vector(d_sums, i)).astype(output.dtype) for i in (0, 1))
 
     def own_row(row: Array) -> tuple[Array, Array]:
         return strip.load(source.values, row, 0, source.folded, when=strip.owns(row))
@@ -174,10 +169,7 @@ def _backward_kernel(
         direct, exists = strip.load(d_output, row, offset)
         if d_sums is None:
             return direct
-        z = strip.load(output, row, offset)[0]
-        if HALF:
-            return jnp.where(exists, direct + (d_total.astype(z.dtype) + z * twice_d_squares.astype(z.dtype)), 0)
-        return jnp.where(exists, direct + (d_total + z * twice_d_squares), 0).astype(direct.dtype)
+        return jnp.where(exists, direct + (d_total + strip.load(output, row, offset)[0] * twice_d_squares), 0)
 
     def visit(row: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         unfinished, earlier, d_scale, d_shift, d_taps = carry
@@ -238,7 +230,7 @@ def forward(
         jax.ShapeDtypeStruct((math.prod(pixels), channels), sources[0].values.dtype),
         jax.ShapeDtypeStruct((2, lanes(channels), math.prod(_grid(pixels, launch))), jnp.float32) if with_sums else None,
     )
-    name = f"conv{kernel.shape[0]}_{len(sources)}x{sources[0].shape[3]}_{channels}_f"
+    name = f"conv{len(kernel)}_{kernel.shape[2]}_{channels}_forward"
     output, sums = _call(_forward_kernel, name, results, pixels, launch)([_as_rows(source) for source in sources], kernel)
     return output.reshape(*pixels, channels), sums[:, :channels].sum(axis=2) if with_sums else None
 
@@ -263,7 +255,7 @@ def backward(
         jax.ShapeDtypeStruct((2, lanes(ins), programs), jnp.float32) if for_source else None,
         jax.ShapeDtypeStruct((programs, side**2, lanes(ins), lanes(outs)), jnp.float32) if for_kernel else None,
     )
-    name = f"conv{side}_1x{ins}_{outs}_{'d' * for_source}{'w' * for_kernel}"
+    name = f"conv{side}_{ins}_{outs}_backward"
     run = _call(functools.partial(_backward_kernel, first=first), name, results, output.shape, launch)
     d_values, d_affine, d_kernel = run(rows, kernel, output.reshape(-1, outs), d_output.reshape(-1, outs), d_sums)
     d_source = None
