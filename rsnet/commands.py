@@ -1,8 +1,10 @@
 """What the `rsnet` and `cracks` command lines share: common options, printing, and the handling of errors."""
 
 import argparse
+import ctypes
 import json
 import logging
+import platform
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -33,6 +35,7 @@ class Program:
             self._parser.error("this command takes no --config.* options")
         arguments.overrides = overrides
         _log_to_stderr()
+        reuse_freed_memory()
         try:
             if getattr(arguments, "distributed", False) or getattr(arguments, "coordinator", ""):
                 from rsnet import parallel
@@ -67,6 +70,14 @@ def _log_to_stderr() -> None:
         logger.handlers, logger.propagate = [logging.StreamHandler()], False
         logger.setLevel(logging.INFO)
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs tracebacks for what is reported in a line.
+
+
+def reuse_freed_memory() -> None:
+    """Stops glibc from unmapping XLA's scratch memory after each call: faulting it back in takes a seventh of a CPU step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # From <malloc.h>.
+        for option, value in ((trim_threshold, 2**30), (mmap_threshold, 2**30), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def add_run_options(parser: Parser, config: str) -> None:

@@ -8,17 +8,17 @@ docs/recipes.md has the results.
 from ml_collections import ConfigDict
 
 from rsnet.configs import study
-from rsnet.configs.vessels import fast
 
 
 def get_config() -> ConfigDict:
     config = study.get_config()
     config.sets, config.folds, config.baseline = ("CHASE_DB1", "HRF"), 2, "base"
-    config.run = run = fast.get_config()
+    run = config.run
+    run.input.mode, run.eval.tune_threshold = "fold", False
     run.data.update(fold_train_only=True, val_fraction=0.0)
     run.model.widths = (32, 32, 64, 64)
     run.augment.update(rotate=True, zoom=1.4, colour=0.4, noise=0.0)
-    run.train.update(steps=1000, batch=8, crop=256, validations=1, log_every=250)
+    run.train.update(steps=1000, batch=8, crop=256, learning_rate=8e-3, validations=1, log_every=250)
     arms = {
         "base": {},
         "no colour": {"augment": {"colour": 0}},

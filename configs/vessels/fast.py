@@ -13,8 +13,8 @@ from rsnet.configs import base
 def get_config() -> ConfigDict:
     config = base.get_config()
     config.input.mode = "fold"
-    config.model.widths = (32, 32, 64, 64)
-    config.train.batch = 8
-    config.train.steps = 2500
-    config.train.learning_rate = 8e-3
+    config.model.widths = (16, 32, 64, 64)
+    config.augment.update(colour=0.4, thin_bias=0.3)
+    config.train.update(steps=4500, learning_rate=8e-3)
+    config.eval.tune_threshold = False  # In the recipe study, even the best threshold gained only 0.2 points.
     return config
