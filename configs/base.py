@@ -37,6 +37,7 @@ def get_config() -> ConfigDict:
     augment.gain = 0.3  # Contrast is multiplied by 1 ± gain.
     augment.colour = 0.0  # Strength of channel mixing, brightness shifts and uneven light.
     augment.noise = 0.0  # Largest standard deviation of added noise, in units of the image's own.
+    augment.label_bias = 0.0  # Share of crops that are centred on the label.
     augment.thin_bias = 0.0  # Share of crops that are centred on a thin structure.
 
     config.loss = loss = ConfigDict()
@@ -49,7 +50,7 @@ def get_config() -> ConfigDict:
     config.train = train = ConfigDict()
     train.steps = 4000
     train.batch = 8  # Over all devices.
-    train.crop = 128  # Side, in pixels after resizing. 0 trains on whole images.
+    train.crop = 128  # Side, in pixels after resizing (in auto mode, after folding). 0 trains on whole images.
     train.learning_rate = 4e-3  # The peak: a linear warm-up, then a cosine to zero.
     train.warmup = 0.1  # Share of the steps.
     train.weight_decay = 0.01

@@ -1,12 +1,10 @@
 """Segments thin structures, such as retinal vessels and cracks, and scores the result by width."""
 
-import importlib
-from typing import Any
+from rsnet.lazy import exports
 
-from rsnet.errors import RsnetError
-
-# Imported on first use, so that `rsnet --help` does not wait for JAX.
-_HOMES = {
+__all__, __getattr__ = exports("rsnet", {
+    "RsnetError": "errors",
+    "ops": "ops",
     "Model": "inference.model",
     "Widths": "evaluation.counts",
     "check": "study.checking",
@@ -23,13 +21,4 @@ _HOMES = {
     "score_files": "evaluation.scoring",
     "sweep": "study.sweeping",
     "train": "training.segmentation",
-}
-__all__ = ["RsnetError", *_HOMES]
-
-
-def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return importlib.import_module("rsnet.ops")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'rsnet' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"rsnet.{_HOMES[name]}"), name)
+})

@@ -4,6 +4,7 @@ import argparse
 import ctypes
 import json
 import logging
+import os
 import platform
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ from rsnet.errors import InterruptedRunError, RsnetError
 Parser = argparse.ArgumentParser
 Arguments = argparse.Namespace
 DATA_HELP = "a folder of images and masks, a CSV list, or tfds:NAME"
+_GRAPH_FLAGS = "--xla_gpu_enable_command_buffer=+CONVOLUTION --xla_gpu_command_buffer_scheduling_mode=CONCURRENT"
 _TRY_AGAIN = 75  # EX_TEMPFAIL: schedulers can requeue on it.
 
 
@@ -35,7 +37,7 @@ class Program:
             self._parser.error("this command takes no --config.* options")
         arguments.overrides = overrides
         _log_to_stderr()
-        reuse_freed_memory()
+        tune_process()
         try:
             if getattr(arguments, "distributed", False) or getattr(arguments, "coordinator", ""):
                 from rsnet import parallel
@@ -72,8 +74,11 @@ def _log_to_stderr() -> None:
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs tracebacks for what is reported in a line.
 
 
-def reuse_freed_memory() -> None:
-    """Stops glibc from unmapping XLA's scratch memory after each call: faulting it back in takes a seventh of a CPU step."""
+def tune_process() -> None:
+    """Process-wide settings for speed, which only a program may choose. Call this before JAX starts."""
+    # A GPU then replays a whole step as one CUDA graph, with independent kernels side by side.
+    os.environ["XLA_FLAGS"] = f"{_GRAPH_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
+    # glibc unmaps XLA's scratch memory after each call, and faulting it back in takes a seventh of a CPU step.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # From <malloc.h>.
         for option, value in ((trim_threshold, 2**30), (mmap_threshold, 2**30), (arena_max, 1)):

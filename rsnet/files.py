@@ -7,10 +7,13 @@ import io
 import json
 import os
 import uuid
+import zipfile
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 from etils import epath
 
 from rsnet.errors import RsnetError, raise_all
@@ -107,3 +110,19 @@ def map_all(work: Callable[[T], R], items: Iterable[T], problems: Sequence[str] 
     outcomes = list(map_ahead(work, items))
     raise_all([*problems, *(str(outcome) for outcome in outcomes if isinstance(outcome, RsnetError))])
     return [outcome for outcome in outcomes if not isinstance(outcome, RsnetError)]
+
+
+def write_arrays(path: epath.Path, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """A NumPy `.npz` archive, with a JSON header among its arrays."""
+    archive = io.BytesIO()
+    np.savez(archive, allow_pickle=False, header=np.frombuffer(json.dumps(stamp(kind, header)).encode(), np.uint8), **arrays)
+    write_bytes(path, archive.getvalue())
+
+
+def read_arrays(path: epath.Path, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Never unpickles, so a file cannot run code."""
+    try:
+        arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(read_bytes(path)), allow_pickle=False))
+        return check_stamp(kind, json.loads(arrays.pop("header").tobytes()), path), arrays
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+        raise RsnetError(f"{path}: not an rsnet {kind} file, or damaged ({error})") from error

@@ -43,6 +43,7 @@ _RULES: dict[str, Rule] = {
     "model.widths": (lambda widths: len(widths) >= 2 and _are_counts(widths), "two or more channel counts"),
     "augment.zoom": _within(1, 4),
     "augment.gain": _within(0, 0.9),
+    "augment.label_bias": _within(0, 1),
     "augment.thin_bias": _within(0, 1),
     "train.steps": _within(1),
     "train.batch": _within(1),
@@ -118,8 +119,9 @@ def _convert(name: str, given: Any, kind: type) -> Any:
     return value
 
 
-def differences(old: ConfigDict, new: ConfigDict) -> list[str]:
-    """The changed fields that would change a run's result."""
-    before, after = flatten(old.to_dict()), flatten(new.to_dict())
-    harmless = ("train.log_every", "train.save_seconds", "train.profile")
-    return [f"{name} was {before[name]!r}, now {after[name]!r}" for name in after if before[name] != after[name] and name not in harmless]
+def differences(stored: Mapping[str, Any], config: ConfigDict) -> list[str]:
+    """How `config` differs from stored, dotted fields in ways that would change a run's result."""
+    before = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+    after = flatten(config.to_dict())
+    names = sorted((before.keys() | after.keys()) - {"train.log_every", "train.save_seconds", "train.profile"})
+    return [f"{name} was {before.get(name)!r}, now {after.get(name)!r}" for name in names if before.get(name) != after.get(name)]

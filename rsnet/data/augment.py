@@ -25,6 +25,7 @@ class Augmentation:
     gain: float = 0.0
     colour: float = 0.0
     noise: float = 0.0
+    label_bias: float = 0.0
     thin_bias: float = 0.0
 
 
@@ -50,7 +51,7 @@ def cut(
     draws = iter(jax.random.uniform(draw_key, (24,)))
     is_warped = settings.rotate or settings.zoom > 1
     half = (jnp.array(shape) - 1) / 2
-    centre = (size - 1) / 2 if is_whole else _pick_centre(centre_key, fetch, size, shape, next(draws) < settings.thin_bias)
+    centre = (size - 1) / 2 if is_whole else _pick_centre(centre_key, fetch, size, shape, next(draws), settings)
     if not is_warped:
         centre = jnp.floor(centre) + 0.5  # Even sides then put every output exactly on an input pixel.
 
@@ -85,13 +86,14 @@ def cut(
 
 
 def _pick_centre(
-    key: PRNGKeyArray, fetch: Fetch, size: Int[Array, " 2"], shape: tuple[int, int], on_thin: Array
+    key: PRNGKeyArray, fetch: Fetch, size: Int[Array, " 2"], shape: tuple[int, int], draw: Array, settings: Augmentation
 ) -> Float[Array, " 2"]:
-    """A random point in the region, or on a thin structure. Crops overhang the border, as prediction does."""
+    """A random point in the region, on the label or on a thin structure. Crops overhang the border, as prediction does."""
     margin = jnp.minimum(jnp.array(shape) / 4, size / 2)
     points = margin + jax.random.uniform(key, (_CANDIDATE_CENTRES, 2)) * (size - 2 * margin)
     words = fetch(*points.astype(int).T)
-    merit = preprocessing.flag(words, REGION_BIT) + on_thin * preprocessing.flag(words, THIN_BIT)
+    merit = preprocessing.flag(words, REGION_BIT) + (draw < settings.thin_bias) * preprocessing.flag(words, THIN_BIT)
+    merit += (1 - draw <= settings.label_bias) * (preprocessing.soft_label(words) > 0.5)
     return points[merit.argmax()] - 0.5
 
 

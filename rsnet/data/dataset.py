@@ -99,6 +99,10 @@ class Dataset:
     def near_duplicates(self) -> list[tuple[int, int]]:
         return duplicates.near_duplicates([facts.signature for facts in self.facts]) if self.facts else []
 
+    def forget_pixels(self) -> None:
+        """Frees the decoded images, and keeps no more."""
+        self._decoded = Cache(0)
+
     def diameter(self, index: int) -> int:
         facts = self.facts[index]
         has_region = self.is_fundus or self.samples[index].fov is not None
@@ -118,8 +122,6 @@ class Dataset:
         photo, label, region = self._read(sample)
         outline = fov.find_outline(photo) if region is None else None
         region = fov.fill(outline, label.shape) if region is None else region
-        # Steps along rows and columns overstate a randomly oriented outline by 4/π.
-        edge = (np.count_nonzero(label[1:] != label[:-1]) + np.count_nonzero(label[:, 1:] != label[:, :-1])) * np.pi / 4
         return Facts(
             height=label.shape[0],
             width=label.shape[1],
@@ -127,7 +129,7 @@ class Dataset:
             digest=_digest(photo),
             label_digest=_digest(np.packbits([label] if sample.fov is None else [label, region])),
             label_pixels=int(np.count_nonzero(label)),
-            label_edge=float(edge),
+            label_edge=masks.outline_length(label),
             outline=outline,
             signature=duplicates.signature(photo, region),
         )

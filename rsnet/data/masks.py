@@ -166,3 +166,8 @@ def read_region(source: files.Source) -> Mask:
     if not region.any():
         raise RsnetError(f"{source}: the field of view is empty")
     return region
+
+
+def outline_length(mask: Mask) -> float:
+    """In pixels. Steps along rows and columns overstate a randomly oriented outline by 4/π."""
+    return float(np.count_nonzero(mask[1:] != mask[:-1]) + np.count_nonzero(mask[:, 1:] != mask[:, :-1])) * np.pi / 4

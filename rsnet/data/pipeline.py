@@ -41,15 +41,15 @@ class Pool(NamedTuple):
 
 
 class CropSpec(NamedTuple):
-    shape: tuple[int, int]
-    is_whole: bool
+    side: int  # 0 is whole images, padded to a multiple of `stride`.
+    stride: int
     augmentation: augment.Augmentation
     dtype: str
     steps_per_call: int
 
 
-@functools.partial(parallel.pmap, in_axes=(0, None, None), static_broadcasted_argnums=3)
-def _sample(pool: Pool, seed: int, step: int, spec: CropSpec) -> augment.Crop:
+@functools.partial(parallel.pmap, in_axes=(0, None, None), static_broadcasted_argnums=(3, 4))
+def _sample(pool: Pool, seed: int, step: int, spec: CropSpec, shape: tuple[int, int]) -> augment.Crop:
     def crop(step: Array, slot: Array, first: Array) -> augment.Crop:
         # Keyed by the global slot, so a batch is the same on any number of devices.
         pick_key, key = jax.random.split(jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), step), slot))
@@ -61,7 +61,7 @@ def _sample(pool: Pool, seed: int, step: int, spec: CropSpec) -> augment.Crop:
             index = jnp.where(inside, pool.starts[image] + rows * size[1] + columns, 0)
             return jnp.where(inside, pool.words.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), 0)
 
-        cut = augment.cut(key, fetch, size, pool.moments[image], spec.shape, spec.is_whole, spec.augmentation)
+        cut = augment.cut(key, fetch, size, pool.moments[image], shape, not spec.side, spec.augmentation)
         return jax.tree.map(lambda part: part.astype(spec.dtype), cut)
 
     batch = jax.vmap(crop, (None, 0, 0))
@@ -77,28 +77,23 @@ class Pipeline:
         indices: Sequence[int],
         preprocessing: Preprocessing,
         config: ConfigDict,
-        stride: int,
-        dtype: str,
-        steps_per_call: int,
+        spec: CropSpec,
+        mark_thin: bool = False,
         cache: Cache | None = None,
     ) -> None:
         self._dataset, self._indices, self._preprocessing = dataset, list(indices), preprocessing
-        self._config, self._cache = config, cache or Cache(0)
+        self._config, self._spec, self._mark_thin, self._cache = config, spec, mark_thin, cache or Cache(0)
         self._slots = parallel.batch_slots(config.train.batch)
-        self._mark_thin = bool(config.augment.thin_bias or config.loss.thin_weight != 1 or config.loss.skeleton_recall)
         sizes = np.array([preprocessing.working_size(dataset.facts[i][:2], dataset.diameter(i)) for i in indices])
         self._areas = sizes.prod(axis=1)
-        crop = config.train.crop
-        height, width = (crop or round_up(int(side), stride) for side in sizes.max(axis=0))
-        augmentation = augment.Augmentation(**config.augment)
-        self._spec = CropSpec((height, width), not crop, augmentation, dtype, steps_per_call)
+        self._shape = tuple(spec.side or round_up(int(side), spec.stride) for side in sizes.max(axis=0))
         self._budget = config.data.resident_mb * 10**6 // _WORD_BYTES
         self.is_resident = bool(self._areas.sum() <= self._budget)
 
     def batches(self, start: int = 0) -> Iterator[augment.Crop]:
         for pool, steps in self._resident(start) if self.is_resident else self._stream(start):
             for step in steps:
-                yield _sample(pool, self._config.seed, step, self._spec)
+                yield _sample(pool, self._config.seed, step, self._spec, self._shape)
 
     def _resident(self, start: int) -> Iterator[tuple[Pool, range]]:
         images = self._load(grain.MapDataset.source(self._indices), int(self._areas.sum()))
@@ -109,10 +104,12 @@ class Pipeline:
 
     def _stream(self, start: int) -> Iterator[tuple[Pool, range]]:
         batch, last, call = self._config.train.batch, self._config.train.steps, self._spec.steps_per_call
+        self._dataset.forget_pixels()  # The windows need the memory.
+        self._cache = Cache(0)
         largest = int(self._areas.max())
         # Three windows can be alive at once: one in use, and the next on the host and on the device.
         choices = max(min(self._budget // (3 * batch * largest), len(self._indices) // batch), 1)
-        crops_per_image = self._config.data.reuse * self._areas.mean() / math.prod(self._spec.shape)
+        crops_per_image = self._config.data.reuse * self._areas.mean() / math.prod(self._shape)
         length = round_up(max(round(choices * crops_per_image), 1), call)
         order = grain.MapDataset.source(self._indices).shuffle(self._config.seed).repeat()
         share = self._slots.shape[1] * choices

@@ -56,3 +56,15 @@ def close_up(example: Example, prediction: Mask, widths: Widths) -> Photo:
     errors = error_classes(prediction, example.label, example.region, widths)[window]
     photo = ImageOps.autocontrast(Image.fromarray(example.photo[window]), cutoff=0.5, preserve_tone=True)
     return np.concatenate([photo, paint(errors, ERROR_COLOURS, legend=False).convert("RGB")])
+
+
+def strip(panels: Mapping[str, Image.Image]) -> Image.Image:
+    """Pictures side by side, each under its title."""
+    sizes = [panel.size for panel in panels.values()]
+    picture = Image.new("RGB", (sum(width + 4 for width, _ in sizes) - 4, max(height for _, height in sizes) + 26))
+    left = 0
+    for title, panel in panels.items():
+        picture.paste(panel.convert("RGB"), (left, 26))
+        ImageDraw.Draw(picture).text((left + 6, 4), title, fill="white", font=ImageFont.load_default(15))
+        left += panel.width + 4
+    return picture

@@ -10,7 +10,7 @@ import logging
 import zipfile
 import zlib
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -22,13 +22,16 @@ from rsnet.errors import RsnetError
 from rsnet.inference.model import Design, Model
 from rsnet.workdir import Workdir
 
+if TYPE_CHECKING:
+    from rsnet.checkpoints import Checkpoint
+
 log = logging.getLogger(__name__)
 EXTENSION = ".rsnet"
 ModelSource = files.PathLike | Model
 
 
-def _shipped() -> dict[str, epath.Path]:
-    folder = epath.Path(str(resources.files("rsnet"))) / "shipped"
+def shipped_in(package: str) -> dict[str, epath.Path]:
+    folder = epath.Path(str(resources.files(package))) / "shipped"
     return {path.stem: path for path in folder.glob(f"*{EXTENSION}")}
 
 
@@ -37,7 +40,7 @@ def load_model(source: ModelSource) -> Model:
     if isinstance(source, Model):
         return source
     parallel.cache_compilations()
-    workdir, shipped = Workdir(source), _shipped()
+    workdir, shipped = Workdir(source), shipped_in("rsnet")
     if isinstance(source, str) and source in shipped:
         if workdir.run.exists():
             raise RsnetError(f"{source} is both a shipped model and a run here; write ./{source} or {shipped[source]}")
@@ -51,22 +54,31 @@ def load_model(source: ModelSource) -> Model:
     raise RsnetError(f"{source}: not a run directory, a bundle or a shipped model ({', '.join(sorted(shipped))})")
 
 
-def _from_run(workdir: Workdir) -> Model:
+def restore_run(workdir: Workdir, kind: str) -> tuple[dict[str, Any], "Checkpoint"]:
+    """A run's record and its newest checkpoint, whose `best` is the latest weights if none were validated yet."""
     from rsnet import checkpoints  # Importing orbax takes a second, which bundles need not pay.
 
-    run, split = files.read_json(workdir.run, "run"), files.read_json(workdir.split, "split")
+    run = files.read_json(workdir.run, "run")
+    if run["kind"] != kind:
+        raise RsnetError(f"{workdir.root}: holds a {run['kind']}, not a {kind}")
     checkpoint = checkpoints.restore(workdir.checkpoints)
     if checkpoint is None:
         raise RsnetError(f"{workdir.root}: has no checkpoint yet; repeat its training command")
     if checkpoint.step < run["config"]["train"]["steps"]:
         log.warning("%s is unfinished: step %d of %d", workdir.root, checkpoint.step, run["config"]["train"]["steps"])
+    checkpoint.best = checkpoint.best or checkpoint.state["variables"]
+    return run, checkpoint
+
+
+def _from_run(workdir: Workdir) -> Model:
+    run, checkpoint = restore_run(workdir, "segmenter")
     return Model(
         Design.from_json(run["design"]),
-        [checkpoint.best or checkpoint.state["variables"]],
+        [checkpoint.best],
         run["config"],
         checkpoint.best_scores.get("threshold", 0.5),
         run["config"]["eval"]["flips"],
-        seen_images(split) | {"inherited": run["inherited"]},
+        seen_images(files.read_json(workdir.split, "split")) | {"inherited": run["inherited"]},
     )
 
 
@@ -97,22 +109,21 @@ def save_bundle(model: Model, path: epath.Path, half: bool = False) -> None:
         "flips": model.flips,
         "seen": model.seen,
     }
-    members = {str(index): member for index, member in enumerate(jax.device_get(model.members))}
-    arrays = {
-        name: weight.astype(np.float16) if half and name.endswith("kernel") else weight
-        for name, weight in traverse_util.flatten_dict(members, sep="/").items()
-    }
-    archive = io.BytesIO()
-    np.savez(archive, header=np.frombuffer(json.dumps(files.stamp("bundle", header)).encode(), np.uint8), **arrays)
-    files.write_bytes(path, archive.getvalue())
+    write_weights(path, "bundle", header, {str(index): member for index, member in enumerate(model.members)}, half)
 
 
 def _from_bundle(path: epath.Path) -> Model:
-    try:
-        arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(files.read_bytes(path)), allow_pickle=False))
-        header = files.check_stamp("bundle", json.loads(arrays.pop("header").tobytes()), path)
-        members = traverse_util.unflatten_dict({name: a.astype(np.float32) for name, a in arrays.items()}, sep="/")
-        design = Design.from_json(header["design"])
-        return Model(design, list(members.values()), *(header[key] for key in ("config", "threshold", "flips", "seen")))
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
-        raise RsnetError(f"{path}: not an rsnet bundle, or damaged ({error})") from error
+    header, members = read_weights(path, "bundle")
+    design = Design.from_json(header["design"])
+    return Model(design, list(members.values()), *(header[key] for key in ("config", "threshold", "flips", "seen")))
+
+
+def write_weights(path: epath.Path, kind: str, header: dict[str, Any], weights: dict[str, Any], half: bool) -> None:
+    arrays = traverse_util.flatten_dict(jax.device_get(weights), sep="/")
+    halved = {name: array.astype(np.float16) for name, array in arrays.items() if half and name.endswith("kernel")}
+    files.write_arrays(path, kind, header, arrays | halved)
+
+
+def read_weights(path: epath.Path, kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    header, arrays = files.read_arrays(path, kind)
+    return header, traverse_util.unflatten_dict({name: array.astype(np.float32) for name, array in arrays.items()}, sep="/")

@@ -22,6 +22,7 @@ from rsnet.models import Architecture
 from rsnet.ops import resizing, tiles
 
 MAX_TILE = 1536
+FLIPS = ((False, False), (False, True), (True, False), (True, True))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,8 +84,7 @@ class Model:
         words, moments, size, inside = preprocessing.prepare(self.design.preprocessing, photo, region)
         dtype = compute_dtype(self.config["train"]["precision"])
         rows, columns = (tiles.plan_tiles(side, MAX_TILE) for side in words.shape)
-        flips = list(itertools.product((False, True), repeat=2)) if self.flips else [(False, False)]
-        passes = list(itertools.product(self._on_device, flips))
+        passes = list(itertools.product(self._on_device, FLIPS if self.flips else FLIPS[:1]))
         total = jnp.zeros(words.shape)
         for (top, down), (left, across) in itertools.product(zip(*rows, strict=True), zip(*columns, strict=True)):
             for variables, flip in passes:

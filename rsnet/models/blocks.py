@@ -28,7 +28,7 @@ class ConvNormRelu(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
         running = self.variable("batch_stats", "mean_and_variance", lambda: jnp.tile(jnp.arange(2.0)[:, None], self.width))
         output, sums = convolve(sources, kernel, with_sums=train)
-        mean, variance = running.value
+        mean, variance = running.value[0], running.value[1]
         if sums is not None:
             mean, mean_square = parallel.mean(sums / math.prod(output.shape[:3]))
             variance = jnp.maximum(mean_square - mean * mean, 0)

@@ -1,10 +1,10 @@
 """The convolution behind every block: XLA's own, or a Pallas kernel where that is faster."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -30,7 +30,8 @@ def with_xla(sources: list[Features], kernel: Kernel, with_sums: bool) -> Result
     inputs = [source.compute() for source in sources]
     if parallel.on_accelerator():
         inputs = [jnp.concatenate(inputs, axis=3)]
-    kernels = jnp.split(kernel.astype(inputs[0].dtype), np.cumsum([x.shape[3] for x in inputs[:-1]], dtype=int), axis=2)
+    edges = itertools.pairwise(itertools.accumulate((x.shape[3] for x in inputs), initial=0))
+    kernels = [kernel[:, :, first:last].astype(inputs[0].dtype) for first, last in edges]
     output = functools.reduce(jnp.add, map(_plain, inputs, kernels))
     if not with_sums:
         return output, None

@@ -17,7 +17,7 @@ class UNet(nn.Module):
     fold: int = 1
 
     @nn.compact
-    def __call__(self, images: Float[Array, "b h w c"], train: bool) -> Float[Array, "b h w outputs"]:
+    def __call__(self, images: Float[Array, "b h w c"], train: bool = False) -> Float[Array, "b h w outputs"]:
         levels: list[Features] = []
         for level, width in enumerate(self.widths):
             source = levels[-1].pooled() if levels else Features(ops.fold(images, self.fold))

@@ -27,4 +27,4 @@ def initialise(network: nn.Module, seed: int, *example: PyTree) -> PyTree:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _declare(network: nn.Module, *example: PyTree) -> PyTree:
-    return network.init(jax.random.key(0), *example, train=False)
+    return network.init(jax.random.key(0), *example)

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from rsnet import files, settings
 from rsnet.data import layouts
-from rsnet.errors import RsnetError, unknown
+from rsnet.errors import RsnetError
 from rsnet.training.design import check_config
 
 
@@ -55,8 +55,6 @@ def plan(config: settings.ConfigSource, data: files.PathLike, overrides: Mapping
     for set_name, path in find_sets(data, study.sets).items():
         own_arms = arms | per_set.get(set_name, {})
         kinds = [arm.split("@")[0] for arm in own_arms]
-        if study.baseline and study.baseline not in kinds:
-            raise unknown("baseline", study.baseline, kinds)
         for (arm, changes), seed, fold in itertools.product(own_arms.items(), study.seeds, range(study.folds or 1)):
             if not re.fullmatch(r"\w[\w@+= -]*", arm):
                 raise RsnetError(f"the arm {arm!r} names a folder, so use letters, digits, spaces and _ @ + = -")

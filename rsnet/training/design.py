@@ -11,6 +11,8 @@ from rsnet.errors import RsnetError
 from rsnet.inference.model import Design
 from rsnet.models import Architecture
 
+_POSITIONS_PER_WIDTH = 2.6  # Between the best settings for CHASE_DB1 and HRF in the recipe study.
+
 
 def check_input(inputs: ConfigDict) -> None:
     changed = [name for name, default in {"scale": 1, "size": (), "diameter": 0}.items() if inputs[name] != default]
@@ -40,4 +42,10 @@ def make_design(config: ConfigDict, dataset: Dataset, training: Sequence[int]) -
 
 
 def suggest_scale_and_fold(dataset: Dataset, indices: Sequence[int]) -> tuple[float, int]:
-    return 1.0, 2
+    """Gives each network position about 0.4 of the structures' mean width, and folds rather than shrinks."""
+    facts = [dataset.facts[index] for index in indices]
+    mean_width = 2 * sum(f.label_pixels for f in facts) / max(sum(f.label_edge for f in facts), 1)
+    cell = max(mean_width / _POSITIONS_PER_WIDTH, 1)
+    fold = min(2 ** round(np.log2(cell)), 4)
+    ratio = fold / cell
+    return (1.5 if ratio > 1.25 else 1.0 if ratio > 0.6 else 0.5), fold

@@ -67,7 +67,7 @@ def fit(task: Task, settings: ConfigDict, workdir: Workdir) -> Checkpoint:
         progress = Checkpoint(0, jax.device_get(task.init()))
     elif progress.step < settings.steps:
         log.info("resuming from step %d", progress.step)
-        progress.state = serialization.from_state_dict(jax.eval_shape(task.init), progress.state)
+        progress.state = serialization.from_state_dict(task.init(), progress.state)
     if progress.step < settings.steps:
         with _deferred_signals() as stop, contextlib.ExitStack() as cleanup:
             logs = cleanup.enter_context(contextlib.closing(Logs(workdir, progress.step))) if parallel.is_lead() else None

@@ -14,9 +14,9 @@ from ml_collections import ConfigDict
 
 from rsnet import files, parallel, settings
 from rsnet.checkpoints import Checkpoint
-from rsnet.data.augment import Crop
+from rsnet.data.augment import Augmentation, Crop
 from rsnet.data.dataset import Cache, Dataset
-from rsnet.data.pipeline import Pipeline
+from rsnet.data.pipeline import CropSpec, Pipeline
 from rsnet.data.splits import Split, make_split
 from rsnet.errors import RsnetError
 from rsnet.evaluation import metrics, threshold
@@ -25,33 +25,17 @@ from rsnet.inference.bundle import load_model, seen_images
 from rsnet.inference.model import Model, compute_dtype
 from rsnet.models import Architecture
 from rsnet.training import design as designs
-from rsnet.training import loop, runs
+from rsnet.training import loop, optimizers, runs
 from rsnet.training.losses import LossWeights, segmentation_loss
 from rsnet.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
 
-def make_optimizer(rate: float, warmup: float, steps: int, decay: float) -> optax.GradientTransformation:
-    """AdamW on one flat vector, which takes a few kernels in place of a few per weight."""
-    schedule = optax.warmup_cosine_decay_schedule(rate / 25, rate, int(warmup * steps), steps)
-    return optax.flatten(optax.adamw(schedule, b2=0.99, weight_decay=decay))
-
-
 @dataclasses.dataclass(frozen=True)
 class SegmentationStep:
     architecture: Architecture
     weights: LossWeights
-    optimizer_settings: tuple[float, float, int, float]
-
-    @classmethod
-    def from_config(cls, config: ConfigDict, architecture: Architecture) -> "SegmentationStep":
-        train = config.train
-        return cls(architecture, LossWeights(**config.loss), (train.learning_rate, train.warmup, train.steps, train.weight_decay))
-
-    @functools.partial(jax.jit, static_argnums=0)
-    def start_from(self, variables: PyTree) -> PyTree:
-        return {"variables": variables, "optimizer": make_optimizer(*self.optimizer_settings).init(variables["params"])}
 
     def __call__(self, state: PyTree, batch: Crop) -> tuple[PyTree, dict[str, Array]]:
         def objective(params: PyTree) -> tuple[Array, tuple[Array, PyTree]]:
@@ -63,9 +47,12 @@ class SegmentationStep:
 
         params = state["variables"]["params"]
         (loss, (dice, updated)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
-        updates, optimizer = make_optimizer(*self.optimizer_settings).update(parallel.mean(gradients), state["optimizer"], params)
-        variables = {"params": optax.apply_updates(params, updates), **updated}
-        return {"variables": variables, "optimizer": optimizer}, {"loss": loss, "soft_dice": dice}
+        params, optimizer = optimizers.update(params, gradients, state["optimizer"])
+        return {"variables": {"params": params, **updated}, "optimizer": optimizer}, {"loss": loss, "soft_dice": dice}
+
+
+def first_state(variables: PyTree, config: ConfigDict) -> PyTree:
+    return {"variables": variables, "optimizer": optimizers.start(variables["params"], config.train)}
 
 
 def open_dataset(data: files.PathLike | Dataset, config: ConfigDict) -> Dataset:
@@ -108,21 +95,24 @@ def run_training(
         inputs = dataclasses.replace(parent.design.preprocessing, fundus=dataset.is_fundus)
         design = dataclasses.replace(parent.design, preprocessing=inputs)
     architecture = design.architecture
-    architecture.check_crop(config.train.crop)
+    crop = config.train.crop * (architecture.fold if config.input.mode == "auto" else 1)
+    architecture.check_crop(crop)
     inherited = sorted({d for name, digests in parent.seen.items() if name != "test" for d in digests}) if parent else []
     described = runs.describe_split(dataset, split)
     untrained = Model(design, [], config.to_dict(), flips=config.eval.flips, seen=seen_images(described) | {"inherited": inherited})
 
-    step = SegmentationStep.from_config(config, architecture)
-    dtype, call = compute_dtype(config.train.precision), loop.steps_per_call(config.train)
-    pipeline = Pipeline(dataset, split.train, design.preprocessing, config, architecture.stride, dtype, call, cache)
+    step = SegmentationStep(architecture, LossWeights(**config.loss))
+    dtype = compute_dtype(config.train.precision)
+    spec = CropSpec(crop, architecture.stride, Augmentation(**config.augment), dtype, loop.steps_per_call(config.train))
+    mark_thin = bool(config.augment.thin_bias or config.loss.thin_weight != 1 or config.loss.skeleton_recall)
+    pipeline = Pipeline(dataset, split.train, design.preprocessing, config, spec, mark_thin, cache)
     task = loop.Task(
         step,
-        lambda: step.start_from(parent.members[0] if parent else architecture.initialise(config.seed)),
+        lambda: first_state(parent.members[0] if parent else architecture.initialise(config.seed), config),
         pipeline.batches,
         lambda variables, _: _validate(dataclasses.replace(untrained, members=[variables]), dataset, split.val),
     )
-    with runs.open_run(workdir, config, described, {"design": dataclasses.asdict(design), "inherited": inherited}):
+    with runs.open_run(workdir, config, described, {"kind": "segmenter", "design": dataclasses.asdict(design), "inherited": inherited}):
         sizes = ", ".join(f"{len(indices)} {name}" for name, indices in split._asdict().items())
         log.info("%s images, %s; %s, %s", sizes, "resident" if pipeline.is_resident else "streamed", parallel.describe_devices(), dtype)
         result = loop.fit(task, config.train, workdir)

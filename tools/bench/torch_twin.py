@@ -1,5 +1,6 @@
 """The paper's UNet and its training step in PyTorch, as the peer in benchmarks."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,7 @@ class UNet(nn.Module):
     def __init__(self, widths: tuple[int, ...] = (16, 32, 64, 128, 256)) -> None:
         super().__init__()
         self.down = nn.ModuleList(map(_double_conv, (3, *widths), widths))
-        self.grow = nn.ModuleList(nn.ConvTranspose2d(deep, width, 2, 2) for width, deep in zip(widths, widths[1:]))
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(deep, width, 2, 2) for width, deep in itertools.pairwise(widths))
         self.up = nn.ModuleList(_double_conv(2 * width, width) for width in widths[:-1])
         self.head = nn.Conv2d(widths[0], 1, 1)
 
@@ -64,7 +65,7 @@ def loss(logits: Tensor, label: Tensor, region: Tensor) -> Tensor:
 
 
 def make_step(net: UNet, mode: str, rate: float | Tensor = 1e-3) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-    """A training step. `mode` joins any of `channels_last`, `bf16`, `compile`, `autotune` and `graph` with `+`."""
+    """A training step. `mode` joins any of `channels_last`, `bf16`, `compile` and `graph` with `+`."""
     options = set(mode.split("+"))
     device = next(net.parameters()).device.type
     torch.backends.cudnn.benchmark = True
@@ -77,9 +78,8 @@ def make_step(net: UNet, mode: str, rate: float | Tensor = 1e-3) -> Callable[[Te
             logits = net(images.contiguous(memory_format=layout))
         return loss(logits, label, region)
 
-    if options & {"compile", "autotune"}:
-        tuning = "max-autotune-no-cudagraphs" if "autotune" in options else None
-        objective = torch.compile(objective, dynamic=False, mode=tuning)
+    if "compile" in options:
+        objective = torch.compile(objective, dynamic=False)
 
     def step(images: Tensor, label: Tensor, region: Tensor) -> Tensor:
         optimizer.zero_grad()
@@ -117,3 +117,12 @@ def as_cuda_graph(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return output
 
     return replay
+
+
+def fold_batch_norm(net: UNet) -> UNet:
+    """For prediction: each BatchNorm becomes part of the convolution before it."""
+    net.eval()
+    for block in (*net.down, *net.up):
+        for start in (0, 3):
+            block[start], block[start + 1] = nn.utils.fuse_conv_bn_eval(block[start], block[start + 1]), nn.Identity()
+    return net

@@ -1,0 +1,5 @@
+import sys
+
+from cracks.cli import main
+
+sys.exit(main())

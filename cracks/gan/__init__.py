@@ -1,0 +1,1 @@
+"""The networks that thicken and paint cracks, and their adversarial training."""

@@ -1,0 +1,73 @@
+"""The two-stage generator, which gives a lengthened skeleton its thickness and outline."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from cracks.gan.layers import FilmUNet
+from rsnet import ops
+
+REACH = 48  # No crack grows to more than this half-thickness, in pixels.
+Plane = Float[Array, "*batch h w"]
+
+
+class Growth(NamedTuple):
+    """What the generator is told about one crack."""
+
+    source: Plane
+    distance: Plane  # From the lengthened skeleton.
+    noise: Float[Array, "*batch h w 2"]
+    source_statistics: Float[Array, "*batch 2"]  # Half-thickness, and area per skeleton pixel.
+    target_statistics: Float[Array, "*batch 2"]
+
+
+class Outline(NamedTuple):
+    """A mask, as the pixels within a varying radius of the skeleton. Scaling the radius calibrates it."""
+
+    radius: Plane
+    roughness: Plane
+
+    def margin(self, distance: Plane, scale: Array | float = 1.0) -> Plane:
+        """Positive inside, in pixels."""
+        return jnp.minimum(scale * self.radius + self.roughness, REACH) - distance
+
+
+def distance_to(mask: Bool[Array, "h w"], reach: int = REACH) -> Float[Array, "h w"]:
+    return jnp.sqrt(ops.bounded_squared_distance(mask, reach).astype(jnp.float32))
+
+
+def describe(key: PRNGKeyArray, source: Bool[Array, "h w"], skeleton: Bool[Array, "h w"], before: Array, after: Array) -> Growth:
+    height, width = source.shape
+    fine_key, coarse_key = jax.random.split(key)
+    coarse = ops.resize(jax.random.normal(coarse_key, (height // 16, width // 16)), (height, width))
+    noise = jnp.stack([coarse, jax.random.uniform(fine_key, source.shape, minval=-1.7, maxval=1.7)], axis=2)
+    return Growth(source.astype(jnp.float32), distance_to(skeleton), noise, before, after)
+
+
+def encode(statistics: Float[Array, "b 2"]) -> Float[Array, "b 2"]:
+    return jnp.log(jnp.maximum(statistics, 1) / jnp.array([4, 7]))
+
+
+class Generator(nn.Module):
+    """Both stages change the radius by a factor, so an untrained generator is dilation."""
+
+    coarse_widths: tuple[int, ...]
+    fine_widths: tuple[int, ...]
+    dtype: str = "float32"
+
+    @nn.compact
+    def __call__(self, growth: Growth) -> tuple[Outline, Outline]:
+        target = growth.target_statistics[:, 0, None, None]
+        condition = jnp.concatenate([encode(growth.source_statistics), encode(growth.target_statistics)], axis=1)
+        nearness = jnp.exp(-growth.distance / target)
+        planes = [growth.source, jnp.exp(-growth.distance), nearness, growth.noise[..., 0]]
+        change = FilmUNet(self.coarse_widths, 1, name="coarse")(jnp.stack(planes, 3).astype(self.dtype), condition)
+        coarse = Outline(target * jnp.exp(1.5 * jnp.tanh(change[..., 0])), jnp.zeros_like(nearness))
+
+        planes = [growth.source, jnp.tanh(coarse.margin(growth.distance) / 3), nearness, growth.noise[..., 1]]
+        change = FilmUNet(self.fine_widths, 2, name="fine")(jnp.stack(planes, 3).astype(self.dtype), condition[:, 2:])
+        fine = Outline(coarse.radius * jnp.exp(0.5 * jnp.tanh(change[..., 0])), 2 * jnp.tanh(change[..., 1]))
+        return coarse, fine

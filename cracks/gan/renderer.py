@@ -1,0 +1,82 @@
+"""The renderer, which paints a mask into a photo with that photo's own crack colour and texture.
+
+It works on standardised pixels, and changes nothing outside the hole around the crack.
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from cracks.gan.generator import Plane, distance_to
+from cracks.gan.layers import FilmUNet
+
+Colours = Float[Array, "*batch h w 3"]
+RIM = 2  # A crack darkens this many pixels beyond its label.
+_DONORS = 3
+
+
+class Canvas(NamedTuple):
+    """What the renderer is told about one photo. None of it shows what lay in the hole, except `colour`."""
+
+    context: Colours
+    hole: Plane
+    mask: Plane
+    depth: Plane
+    texture: Colours
+    noise: Plane
+    colour: Float[Array, "*batch 3"]
+
+
+def blur(image: Float[Array, "... h w c"], side: int) -> Float[Array, "... h w c"]:
+    for axis in (image.ndim - 3, image.ndim - 2):
+        padded = jnp.pad(image, [(side // 2,) * 2 if i == axis else (0, 0) for i in range(image.ndim)], "edge")
+        image = sum(jax.lax.slice_in_dim(padded, i, i + image.shape[axis], axis=axis) for i in range(side)) / side  # type: ignore[assignment]
+    return image
+
+
+def crack_colour(image: Float[Array, "h w 3"], mask: Bool[Array, "h w"]) -> Float[Array, " 3"]:
+    """The mean of the crack's darker half. Its lighter pixels are mixed with the surface, more so in a thin one."""
+    grey = image.mean(axis=2)
+    core = mask & (grey <= (grey * mask).sum() / jnp.maximum(mask.sum(), 1) + 1e-3)
+    return (image * core[..., None]).sum(axis=(0, 1)) / jnp.maximum(core.sum(), 1)
+
+
+def make_canvas(
+    key: PRNGKeyArray,
+    image: Float[Array, "h w 3"],
+    mask: Bool[Array, "h w"],
+    repaint: Bool[Array, "h w"],
+    inside: Bool[Array, "h w"],
+    size: Int[Array, " 2"],
+    colour: Float[Array, " 3"],
+) -> Canvas:
+    """`repaint` limits the hole, `inside` marks real pixels, and `size` is the extent that can lend texture."""
+    shift_key, noise_key = jax.random.split(key)
+    from_crack = distance_to(mask, 2 * RIM + 1)
+    hole, is_surface = (from_crack <= RIM + 0.5) & repaint & inside, (from_crack > 2 * RIM + 1) & inside
+    # Grain comes from elsewhere in the same photo, which no small network could invent as well.
+    detail, texture = image - blur(image, 5), jnp.zeros_like(image)
+    for shift in (size * jax.random.uniform(shift_key, (_DONORS, 2), minval=0.15, maxval=0.85)).astype(int):
+        rows, columns = ((jnp.arange(length) + shift[axis]) % size[axis] for axis, length in enumerate(mask.shape))
+        texture = jnp.where(is_surface[rows][:, columns, None], detail[rows][:, columns], texture)
+    depth = jnp.log1p(distance_to(~mask & inside, 15)) / 2 * mask
+    noise = jax.random.uniform(noise_key, mask.shape, minval=-1)
+    return Canvas(image * ~hole[..., None], hole.astype(jnp.float32), mask.astype(jnp.float32), depth, texture, noise, colour)
+
+
+class Renderer(nn.Module):
+    widths: tuple[int, ...]
+    dtype: str = "float32"
+
+    @nn.compact
+    def __call__(self, canvas: Canvas) -> Colours:
+        hole, flat = canvas.hole[..., None], canvas.mask[..., None] * canvas.colour[:, None, None]
+        around = blur(canvas.context, 7) / jnp.maximum(blur(1 - hole, 7), 0.02)
+        sketch = canvas.context + hole * jnp.where(canvas.mask[..., None] > 0, flat, around)
+        planes = jnp.stack([canvas.hole, canvas.mask, canvas.depth, canvas.noise], axis=3)
+        x = jnp.concatenate([sketch / 2, 2 * canvas.texture, planes], axis=3).astype(self.dtype)
+        change = FilmUNet(self.widths, 4)(x, canvas.colour / 2)
+        return canvas.context + hole * (sketch + 2 * change[..., :3] + 2 * nn.sigmoid(change[..., 3:]) * canvas.texture)

@@ -1,0 +1,101 @@
+"""Trains CrackForward's networks, in rsnet's loop."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+from ml_collections import ConfigDict
+
+from cracks import sheets
+from cracks.gan import examples
+from cracks.gan.layers import STRIDE
+from cracks.gan.step import GanStep, LossWeights, Networks
+from cracks.grower import Grower
+from cracks.severity import Stages, measure_set, training_indices
+from rsnet import files, parallel, settings
+from rsnet.data import images
+from rsnet.data.augment import Augmentation, Crop
+from rsnet.data.dataset import Dataset
+from rsnet.data.pipeline import CropSpec, Pipeline
+from rsnet.data.preprocessing import Preprocessing
+from rsnet.data.splits import Split
+from rsnet.errors import RsnetError
+from rsnet.inference.model import compute_dtype
+from rsnet.models.weights import initialise
+from rsnet.training import loop, optimizers, runs
+from rsnet.workdir import Workdir
+
+log = logging.getLogger(__name__)
+DEFAULTS = "cracks/generator"
+_SHEET_ROWS = 4
+
+
+def train(
+    config: settings.ConfigSource, data: files.PathLike, workdir: files.PathLike, overrides: Mapping[str, Any] | None = None
+) -> Grower:
+    """Trains, or resumes, on the images that the set does not hold out."""
+    checked = settings.load(config, overrides, DEFAULTS)
+    _check(checked)
+    dataset = Dataset(data, "no", checked.data.foreground, checked.data.skip_unlabelled)
+    return run_training(checked, dataset, training_indices(dataset), Workdir(workdir))
+
+
+def _check(config: ConfigDict) -> None:
+    if not config.train.crop or config.train.crop % STRIDE:
+        raise RsnetError(f"train.crop must be a positive multiple of {STRIDE}, not {config.train.crop}")
+    if parallel.batch_slots(config.train.batch).shape[1] % 2:
+        raise RsnetError("crops are paired, so train.batch must be an even number on each device")
+    for name, widths in config.model.items():
+        if not 2 <= len(widths) <= 4 or not all(type(width) is int and width > 0 for width in widths):
+            raise RsnetError(f"model.{name} must be two to four channel counts, not {widths}")
+
+
+def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], workdir: Workdir) -> Grower:
+    parallel.cache_compilations()
+    severities = measure_set(dataset, indices)
+    untrained = Grower(config.to_dict(), {}, Stages.fit(severities))
+    cracked = [index for index, severity in zip(indices, severities, strict=True) if severity.saturation]
+    dtype, call = compute_dtype(config.train.precision), loop.steps_per_call(config.train)
+    step = GanStep(Networks.from_config(config.model, dtype), LossWeights(**config.loss))
+    spec = CropSpec(config.train.crop, STRIDE, Augmentation(flips=True, label_bias=1.0), "float32", call)
+    pipeline = Pipeline(dataset, cracked, Preprocessing(), config, spec)
+    slots = parallel.shard(parallel.batch_slots(config.train.batch).astype(np.int32))
+    mild = [index for index, severity in zip(indices, severities, strict=True) if untrained.stages.stage(severity) == 1]
+
+    def batches(start: int) -> Iterator[examples.Example]:
+        for number, crops in zip(itertools.count(start, call), pipeline.batches(start)):
+            yield examples.on_devices(crops, slots, config.seed, number)
+
+    def draw_samples(variables: PyTree, number: int) -> dict[str, float]:
+        if parallel.is_lead():
+            grower = dataclasses.replace(untrained, variables=variables)
+            shown = [dataset[index] for index in mild[:: max(len(mild) // _SHEET_ROWS, 1)][:_SHEET_ROWS]]
+            images.write_image(workdir.samples / f"{number:06}.jpg", sheets.sample_sheet(grower, shown))
+        return {}
+
+    record = {"kind": "crack generator", "stages": untrained.stages.cracks.tolist()}
+    with runs.open_run(workdir, config, runs.describe_split(dataset, Split(list(indices), [], [])), record, DEFAULTS):
+        log.info("%d cracks; %s, %s", len(cracked), parallel.describe_devices(), dtype)
+        result = loop.fit(loop.Task(step, lambda: first_state(step, config), batches, draw_samples), config.train, workdir)
+    return dataclasses.replace(untrained, variables=result.best)
+
+
+def first_state(step: GanStep, config: ConfigDict) -> PyTree:
+    plane = np.zeros((1, 2, STRIDE, STRIDE), np.float32)
+    crops = Crop(np.zeros((*plane.shape, 3), np.float32), *[plane] * 4)  # type: ignore[arg-type]
+    shapes = jax.eval_shape(examples.make_examples, crops, np.arange(2), 0, 0)
+    batch = jax.tree.map(lambda shape: np.zeros(shape.shape[1:], shape.dtype), shapes)
+    seeds, networks = iter(np.random.default_rng(config.seed).integers(2**31, size=4)), step.networks
+    makers = {
+        "generator": initialise(networks.generator, next(seeds), batch.growth),
+        "renderer": initialise(networks.renderer, next(seeds), batch.canvas),
+    }
+    inputs = jax.eval_shape(step.critic_inputs, batch, batch.canvas.mask, batch.image)
+    critics = {name: initialise(networks.critic, next(seeds), *(np.zeros(x.shape, x.dtype) for x in inputs[name])) for name in inputs}
+    optimizer, critics_optimizer = (optimizers.start(weights, config.train, momentum=0.5) for weights in (makers, critics))
+    return {"variables": makers, "optimizer": optimizer, "critics": critics, "critics_optimizer": critics_optimizer}

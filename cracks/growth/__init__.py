@@ -1,0 +1,1 @@
+"""Lengthens cracks: their tips, and random walks from them."""

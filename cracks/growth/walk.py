@@ -1,0 +1,102 @@
+"""The adaptive directional random walk that lengthens a crack's skeleton."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from cracks.growth import tips
+from rsnet.ops import bits
+from rsnet.ops.bits import Words
+from rsnet.ops.skeleton import thin_words
+
+TIPS, BRANCHES, STEPS = 16, 8, 256
+_PULL = 0.08  # Toward the first heading, per step.
+_PERSISTENCE = 0.5  # Of the turning rate.
+_NOISE_PER_BEND = 1.1
+_BORDER = 3  # Pixels. With the crack's own half-thickness, where a tip counts as leaving the image.
+_BRANCH_DELAY = 30  # Steps that tips get ahead of each further branch.
+_SHORTEST_BRANCH = 12
+
+
+class Paths(NamedTuple):
+    points: Int[Array, "walkers steps 2"]
+    is_walked: Bool[Array, "walkers steps"]
+
+
+@jax.jit
+def walk(key: PRNGKeyArray, mask: Bool[Array, "h w"], size: Int[Array, " 2"], gap: Float[Array, ""], half_thickness: Float[Array, ""]) -> Paths:
+    """8-connected paths from the crack's tips and sides that add about `gap` pixels to its skeleton.
+
+    `size` is the image's size within a padded `mask`. A walk ends at the border or on meeting a crack; its share
+    of the gap then goes to the others.
+    """
+    tip_key, side_key, turn_key, noise_key, share_key = jax.random.split(key, 5)
+    crack = bits.pack(mask)
+    raw = thin_words(crack)
+    skeleton = tips.prune(raw)
+    skeleton = jnp.where(tips.count(skeleton) > 0, skeleton, raw)  # A crack no longer than a spur still grows.
+    ends = tips.ends(skeleton)
+    # Evenly spaced ranks pick distinct tips, and all of them if there is room.
+    spacing = jnp.maximum(tips.count(ends) / TIPS, 1)
+    free = tips.pick(ends, ((jnp.arange(TIPS) + 0.999 * jax.random.uniform(tip_key)) * spacing).astype(int))
+    sides = tips.pick(skeleton, jax.random.randint(side_key, (BRANCHES,), 0, tips.count(skeleton)))
+    starts, is_real = (jnp.concatenate(parts) for parts in zip(free, sides, strict=True))
+    is_branch = jnp.arange(TIPS + BRANCHES) >= TIPS
+
+    margin = _BORDER + 1.5 * half_thickness
+    is_real &= is_branch | ((starts >= margin) & (starts < size - margin)).all(axis=1)
+    is_real &= is_branch | ~_has_earlier_twin(starts, 2 * tips.SPUR_LENGTH)
+    headings, bends = tips.orient_all(skeleton, starts)
+    turn = jax.random.uniform(turn_key, headings.shape, minval=-1)
+    headings += is_branch * jnp.sign(turn) * (0.6 + 0.7 * jnp.abs(turn))
+    noise = _NOISE_PER_BEND * jnp.clip(bends[TIPS:].mean(), 0.05, 0.3) * 3**0.5
+    kicks = noise * jax.random.uniform(noise_key, (TIPS + BRANCHES, STEPS), minval=-1)
+    points, is_open, is_new = jax.vmap(_wander, (None, None, 0, 0, 0))(crack, size, starts, headings, kicks)
+
+    room = (is_new & is_open & is_real[:, None]).sum(axis=1)
+    pace = jax.random.uniform(share_key, room.shape, minval=0.3)
+    lengths = _share_out(gap, room, pace, is_branch)
+    added = is_new.cumsum(axis=1) - is_new
+    return Paths(points, is_open & (added < lengths[:, None]))
+
+
+def _has_earlier_twin(points: Int[Array, "n 2"], distance: int) -> Bool[Array, " n"]:
+    """Thinning forks a blunt end into two tips, which should grow as one."""
+    return jnp.tril(jnp.abs(points[:, None] - points).max(axis=2) < distance, -1).any(axis=1)
+
+
+def _wander(
+    crack: Words, size: Int[Array, " 2"], start: Int[Array, " 2"], heading: Array, kicks: Float[Array, " steps"]
+) -> tuple[Int[Array, "steps 2"], Bool[Array, " steps"], Bool[Array, " steps"]]:
+    """One walker's whole path, which steps it could take, and which lie outside the crack."""
+
+    def turn(carry: tuple[Array, Array], kick: Array) -> tuple[tuple[Array, Array], Array]:
+        deviation, rate = carry
+        rate = _PERSISTENCE * rate + (1 - _PERSISTENCE) * kick
+        deviation = jnp.clip((1 - _PULL) * deviation + rate, -1.3, 1.3)  # It never turns back on itself.
+        return (deviation, rate), deviation
+
+    angles = heading + lax.scan(turn, (jnp.zeros(()), jnp.zeros(())), kicks, unroll=8)[1]
+    moves = jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=1)
+    # One pixel along the major axis per step, in fixed point so that rounding can never skip a pixel.
+    moves = jnp.round(1024 * moves / jnp.abs(moves).max(axis=1, keepdims=True)).astype(int)
+    points = start + ((moves.cumsum(axis=0) + 512) >> 10)
+    is_new = ~tips.is_set(crack, *points.T)
+    is_blocked = ((points < 0) | (points >= size)).any(axis=1) | (~is_new & (is_new.cumsum() > 3))
+    return points, is_blocked.cumsum() == 0, is_new
+
+
+def _share_out(gap: Array, room: Int[Array, " n"], pace: Float[Array, " n"], is_branch: Bool[Array, " n"]) -> Array:
+    """All walkers advance at their own pace, branches starting late, until together they have closed the gap."""
+    time = jnp.linspace(0, 1, 128)[:, None] ** 2 * (STEPS + BRANCHES * _BRANCH_DELAY) / 0.3
+    lengths = jnp.clip((time - is_branch.cumsum() * _BRANCH_DELAY) * pace, 0, room).astype(int)
+    lengths = jnp.where(is_branch & (lengths < _SHORTEST_BRANCH), 0, lengths)
+    return lengths[jnp.abs(lengths.sum(axis=1) - gap).argmin()]
+
+
+def draw(paths: Paths, shape: tuple[int, ...]) -> Bool[Array, "h w"]:
+    rows = jnp.where(paths.is_walked, paths.points[..., 0], shape[0])
+    return jnp.zeros(shape, bool).at[rows, paths.points[..., 1]].set(True, mode="drop")

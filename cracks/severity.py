@@ -1,0 +1,117 @@
+"""How severe a crack is, and the three stages."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from rsnet import files, ops, parallel
+from rsnet.data.dataset import Dataset
+from rsnet.data.masks import Mask
+from rsnet.data.preprocessing import upload_region
+from rsnet.errors import RsnetError
+from rsnet.ops import tiles
+
+STAGES = (1, 2, 3)
+_RANK_JITTER = 0.1
+
+
+class Severity(NamedTuple):
+    saturation: Any  # The share of crack pixels.
+    half_thickness: Any  # The mean distance from the skeleton to the background, in pixels.
+    length: Any  # The share of skeleton pixels.
+
+
+@jax.jit
+def severity_of(mask: Bool[Array, "h w"], inside: Bool[Array, "h w"]) -> Severity:
+    """`inside` marks the real pixels of a padded mask. An empty mask is all zeros."""
+    skeleton, area = ops.skeletonize(mask), jnp.maximum(inside.sum(), 1)
+    depth = jnp.minimum(ops.distance_transform(mask | ~inside), min(mask.shape))
+    return Severity(mask.sum() / area, (depth * skeleton).sum() / jnp.maximum(skeleton.sum(), 1), skeleton.sum() / area)
+
+
+def measure_severity(mask: Mask) -> Severity:
+    inside = upload_region(None, (mask.shape[0], mask.shape[1]))
+    return Severity(*map(float, jax.device_get(severity_of(tiles.pad_to_bucket(mask), inside))))
+
+
+@dataclasses.dataclass(frozen=True)
+class Stages:
+    """Thirds of the severity score, fitted on a set of cracks and stored with a model."""
+
+    cracks: Float[np.ndarray, "n 3"]  # Each one's severity.
+
+    @classmethod
+    def fit(cls, severities: Sequence[Severity]) -> "Stages":
+        stages = cls(np.array([severity for severity in severities if severity.saturation]).reshape(-1, 3))
+        if len(stages.cracks) < 3 or not all(len(stages.members(stage)) for stage in STAGES):
+            raise RsnetError("three stages need at least three training masks with cracks of different severity")
+        return stages
+
+    def score(self, severity: Severity | np.ndarray) -> Any:
+        """The mean of saturation and half-thickness, each scaled to the fitted range."""
+        fitted = self.cracks[:, :2]
+        return ((np.asarray(severity)[..., :2] - fitted.min(axis=0)) / np.maximum(np.ptp(fitted, axis=0), 1e-9)).mean(axis=-1)
+
+    @functools.cached_property
+    def cuts(self) -> Float[np.ndarray, " 2"]:
+        return np.percentile(self.score(self.cracks), [33, 66])
+
+    def stage(self, severity: Severity) -> int:
+        """1 to 3, or 0 without a crack."""
+        return 1 + int((self.score(severity) > self.cuts).sum()) if severity.saturation else 0
+
+    def members(self, stage: int) -> Float[np.ndarray, "m 3"]:
+        return self.cracks[1 + (self.score(self.cracks)[:, None] > self.cuts).sum(axis=1) == stage]
+
+    def draw_target(self, source: Severity, stage: int, random: np.random.Generator) -> Severity:
+        """A real crack of `stage` that is about as long for that stage as the source is for its own.
+
+        Drawing real cracks gives results the stage's spread as well as its mean. Matching by length matters
+        because a crack cannot get shorter.
+        """
+        rank = (self.members(self.stage(source))[:, 2] < source.length).mean() + _RANK_JITTER * random.uniform(-1, 1)
+        rank = 1 - abs(1 - abs(rank))
+        later = self.members(stage)
+        return Severity(*map(float, later[later[:, 2].argsort()][min(int(rank * len(later)), len(later) - 1)]))
+
+
+def training_indices(dataset: Dataset) -> list[int]:
+    """The images that the set does not hold out."""
+    return [index for index, sample in enumerate(dataset.samples) if sample.split in ("train", None)]
+
+
+def select(dataset: Dataset, split: str) -> list[int]:
+    chosen = [index for index, sample in enumerate(dataset.samples) if split in ("all", sample.split or "train")]
+    if not chosen:
+        raise RsnetError(f"the data has no {split} images; use --split all")
+    return chosen
+
+
+def measure_set(dataset: Dataset, indices: Sequence[int]) -> list[Severity]:
+    return files.map_all(lambda index: measure_severity(dataset[index].label), indices)
+
+
+def stages(data: files.PathLike, foreground: str = "") -> dict[str, Any]:
+    """Each image's severity and stage, and the stage table. Stages are fitted on the training images."""
+    parallel.cache_compilations()
+    dataset = Dataset(data, "no", foreground)
+    severities = measure_set(dataset, range(len(dataset)))
+    fitted = Stages.fit([severities[index] for index in training_indices(dataset) or range(len(dataset))])
+    rows = [
+        {"image": sample.name, "split": sample.split, "stage": fitted.stage(found), "score": float(fitted.score(found))} | found._asdict()
+        for sample, found in zip(dataset.samples, severities, strict=True)
+    ]
+    groups = sorted({(row["split"] or "", row["stage"]) for row in rows})
+    table = [
+        {"split": split or None, "stage": stage, "images": len(own)}
+        | {f"{name}{suffix}": float(summary([row[name] for row in own])) for name in Severity._fields[:2] for suffix, summary in (("", np.mean), ("_sd", np.std))}
+        for split, stage in groups
+        for own in [[row for row in rows if (row["split"] or "", row["stage"]) == (split, stage)]]
+    ]
+    return files.stamp("stages", {"cuts": fitted.cuts.tolist(), "stages": table, "images": rows})

@@ -1,0 +1,103 @@
+"""Grows cracks from files, into files."""
+
+from typing import Any
+
+from etils import epath
+from tqdm import tqdm
+
+from cracks import sheets
+from cracks.grower import Grower, Grown, check_request, load_grower
+from cracks.severity import select
+from rsnet import files
+from rsnet.data import images, naming
+from rsnet.data.dataset import Dataset, read_example
+from rsnet.data.samples import Sample
+from rsnet.errors import RsnetError
+
+GrowerSource = files.PathLike | Grower | None
+
+
+def _describe(grower: Grower, grown: Grown) -> dict[str, Any]:
+    severities = {"source": grown.source, "target": grown.target, "achieved": grown.achieved}
+    return {"status": grown.status} | {
+        f"{role}_{name}": value
+        for role, found in severities.items()
+        for name, value in (("stage", grower.stages.stage(found)), ("saturation", found.saturation), ("half_thickness", found.half_thickness))
+    }
+
+
+def _check_seed(seed: int) -> None:
+    if seed < 0:
+        raise RsnetError(f"the seed must be at least 0, not {seed}")
+
+
+def grow_file(
+    image: files.PathLike, mask: files.PathLike, stage: int, out: files.PathLike, *, model: GrowerSource = None, seed: int = 0, foreground: str = ""
+) -> list[dict[str, Any]]:
+    """Writes the photo and mask of each stage up to `stage`, and a strip of them all. Returns a row per stage."""
+    check_request(stage)
+    _check_seed(seed)
+    sources, folder = [epath.Path(image), epath.Path(mask)], epath.Path(out)
+    stem = naming.stem(sources[0].name)
+    outputs = [(folder / f"{stem}_stage{number}.png", folder / f"{stem}_stage{number}_mask.png") for number in range(2, stage + 1)]
+    strip = folder / f"{stem}_stages.jpg"
+    images.refuse_to_replace([strip, *(path for pair in outputs for path in pair)], sources)
+    example, grower = read_example(Sample(stem, sources[0], sources[1]), foreground), load_grower(model)
+    steps = sheets.through_stages(grower, example, stage, seed)
+    for (photo_path, mask_path), step in zip(outputs, steps, strict=True):
+        images.write_image(photo_path, step.photo)
+        images.write_image(mask_path, step.mask)
+    images.write_image(strip, sheets.stage_strip(grower, example, steps))
+    return [{"image": str(paths[0])} | _describe(grower, step) for paths, step in zip(outputs, steps, strict=True)]
+
+
+def synthesize(
+    data: files.PathLike,
+    stage: int,
+    out: files.PathLike,
+    *,
+    model: GrowerSource = None,
+    split: str = "train",
+    copies: int = 1,
+    seed: int = 0,
+    foreground: str = "",
+) -> list[dict[str, Any]]:
+    """Writes `images/`, `masks/` and `manifest.csv`, and returns the manifest's rows.
+
+    Every source is written: one that cannot grow is copied once, and its row says why. Each row keeps its source's
+    split and subject, so training on the result cannot leak across them.
+    """
+    check_request(stage)
+    _check_seed(seed)
+    folder = epath.Path(out)
+    if folder.exists() and any(folder.iterdir()):
+        raise RsnetError(f"{folder} is not empty; choose another --out")
+    dataset, grower = Dataset(data, "no", foreground), load_grower(model)
+    indices = select(dataset, split)
+    if copies < 1:
+        raise RsnetError(f"copies must be at least 1, not {copies}")
+    stems = naming.output_stems([dataset.samples[index].name for index in indices])
+
+    def grow_source(job: tuple[int, str]) -> list[dict[str, Any]]:
+        (index, stem), rows = job, []
+        sample, (photo, label, _) = dataset.samples[index], dataset[index]
+        for copy in range(copies):
+            # By content, so that a source gives the same crack whatever else is in the set.
+            own_seed = (seed, copy, int(dataset.facts[index].digest[:8], 16))
+            try:
+                grown = grower.grow(photo, label, stage, own_seed)
+            except RsnetError as error:
+                raise RsnetError(f"{sample.image}: {error}") from error
+            paths = {role: f"{role}s/{stem}_s{stage}c{copy}.png" for role in ("image", "mask")}
+            images.write_image(folder / paths["image"], grown.photo)
+            images.write_image(folder / paths["mask"], grown.mask)
+            origin = {"split": sample.split, "group": sample.group or sample.name, "source": sample.name, "seed": " ".join(map(str, own_seed))}
+            rows.append(paths | origin | _describe(grower, grown) | {"version": files.FORMAT_VERSION})
+            if grown.status != "grown":
+                break
+        return rows
+
+    jobs = tqdm(list(zip(indices, stems, strict=True)), unit="source", disable=None, leave=False)
+    manifest = [row for rows in files.map_all(grow_source, jobs) for row in rows]
+    files.write_csv(folder / "manifest.csv", manifest)
+    return manifest

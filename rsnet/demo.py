@@ -1,0 +1,41 @@
+"""The demo: how Dice hides the loss of thin vessels, on drawn data and with no download."""
+
+import numpy as np
+import skimage.data
+from etils import epath
+from PIL import Image, ImageDraw, ImageFont
+
+from rsnet import files
+from rsnet.data import images, synthetic
+from rsnet.data.dataset import Dataset
+from rsnet.evaluation import evaluate, metrics, pictures
+from rsnet.inference.bundle import load_model
+from rsnet.inference.predict import overlay
+from rsnet.ops import BIN_NAMES
+from rsnet.training.segmentation import train
+
+_ARMS = {"native": {"input.mode": "native"}, "half size": {"input.mode": "resize", "input.scale": 0.5}}
+_SMALL = {"model.widths": (8, 16, 32), "train.crop": 64, "train.validations": 1}
+
+
+def demo(out: files.PathLike, steps: int = 400) -> list[metrics.Scores]:
+    """Trains one small UNet per arm, and returns their test scores. Pictures and runs go into `out`."""
+    folder = epath.Path(out)
+    images.refuse_to_replace([folder / "comparison.png", folder / "retina.jpg"], [])
+    synthetic.write_set(folder / "synthetic", 10)
+    dataset, rows, panels = Dataset(folder / "synthetic"), [], {}
+    for name, changes in _ARMS.items():
+        model = train("vessels/fast", dataset, folder / name.replace(" ", "-"), _SMALL | changes | {"train.steps": steps})
+        scores = evaluate.evaluate(model, dataset)["pooled"]
+        rows.append({"input": name, "dice": scores["dice"]} | {name: scores[f"{name}_sensitivity"] for name in BIN_NAMES})
+        photo, label, region = dataset[evaluate.select(model, dataset, "test")[0]]
+        errors = pictures.error_classes(model.predict(photo, region), label, region, evaluate.DEFAULT_WIDTHS)
+        panels |= {"synthetic test image": Image.fromarray(photo), name: pictures.paint(errors, pictures.ERROR_COLOURS)}
+    images.write_image(folder / "comparison.png", pictures.strip(panels))
+
+    retina = skimage.data.retina()
+    mask = load_model("vessels").predict(retina)
+    sides = {"photo": retina, "rsnet predict --model vessels": overlay(retina, mask)}
+    small = {name: Image.fromarray(side).reduce(2) for name, side in sides.items()}
+    images.write_image(folder / "retina.jpg", pictures.strip(small))
+    return rows

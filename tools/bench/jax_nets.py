@@ -1,0 +1,118 @@
+"""rsnet's training step, prediction and input pipeline, and the hardware's ceilings."""
+
+import itertools
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bench.timing import WIDTHS, Rows, first_weights, host_peak_mb, hrf_photo, median_ms, once, random_batch, train_name
+from rsnet import commands, parallel, settings
+from rsnet.data.augment import Augmentation, Crop
+from rsnet.data.dataset import Dataset
+from rsnet.data.pipeline import CropSpec, Pipeline
+from rsnet.data.preprocessing import Preprocessing
+from rsnet.inference.model import Design, Model, compute_dtype, forward
+from rsnet.models import Architecture
+from rsnet.training import loop, segmentation
+from rsnet.training.losses import LossWeights
+
+PAPER = Architecture("unet", WIDTHS)
+commands.tune_process()
+
+
+def _peak_mb() -> float:
+    statistics = jax.devices()[0].memory_stats()
+    return statistics["peak_bytes_in_use"] / 1e6 if statistics else host_peak_mb()
+
+
+class _Trainer:
+    def __init__(self) -> None:
+        self.config = settings.load("vessels/paper")
+        self.call = loop.steps_per_call(self.config.train)
+        self._run = loop.compile_steps(segmentation.SegmentationStep(PAPER, LossWeights()))
+        self._state = parallel.replicate(segmentation.first_state(first_weights(), self.config))
+
+    def __call__(self, batch: Crop) -> Any:
+        self._state, averages = self._run(self._state, batch)
+        return averages
+
+
+def _least_work(pixels: int, element_bytes: int) -> tuple[float, float]:
+    """A training step's FLOPs, and its bytes if each activation is written and read once forward, and moved four times backward."""
+    products, channels = 0.0, 0.0
+    for level, (before, width) in enumerate(itertools.pairwise((3, *WIDTHS))):
+        has_decoder = level < len(WIDTHS) - 1
+        products += (9 * width * (before + width) + has_decoder * (27 + 2) * width * width) / 4**level
+        channels += (2 + 3 * has_decoder) * width / 4**level
+    return 6 * products * pixels, 6 * channels * pixels * element_bytes
+
+
+def train(_data: Path, shape: list[int]) -> Rows:
+    trainer, dtype = _Trainer(), jnp.dtype(compute_dtype("auto"))
+    images, labels = (part.astype(dtype)[None, None] for part in random_batch(shape))
+    batch = parallel.shard(Crop(images, labels, np.ones_like(labels), labels, labels))
+    loss, first = once(lambda: float(parallel.unreplicate(trainer(batch))["loss"].compute()))
+    yield None
+    ms = median_ms(lambda: trainer(batch), jax.block_until_ready)
+    operations, moved = _least_work(math.prod(shape), dtype.itemsize)
+    note = f"{operations / ms / 1e9:.3g} TFLOP/s, at least {moved / ms / 1e6:.0f} GB/s"
+    yield {"work": train_name(shape), "who": "rsnet", "ms": ms, "first_s": first, "peak_mb": _peak_mb(), "check": loss, "note": note}
+
+
+def predict(data: Path) -> Rows:
+    photo, weights = hrf_photo(data), first_weights()
+    model = Model(Design(PAPER, Preprocessing()), [weights], settings.read("vessels/paper"))
+    probability, first = once(lambda: model.probabilities(photo))
+    tile, on_device = jnp.asarray(random_batch([1, 1280, 1280])[0].astype(compute_dtype("auto"))), jax.device_put(weights)
+    logits = forward(PAPER, on_device, tile)
+    yield None
+    ms = median_ms(lambda: forward(PAPER, on_device, tile), jax.block_until_ready)
+    yield {"work": "Forward pass, 1280×1280", "who": "rsnet", "ms": ms, "check": float(logits.mean())}
+    row = {"ms": median_ms(lambda: model.predict(photo)), "first_s": first, "peak_mb": _peak_mb(), "check": float(probability.mean())}
+    yield {"work": "Predict an HRF photo, array to mask", "who": "rsnet", **row}
+
+
+def pipeline(data: Path, shape: list[int]) -> Rows:
+    """Through the loop's own calls. Streaming decodes every image anew, and is timed over whole windows."""
+    trainer, dataset = _Trainer(), Dataset(data / "HRF")
+    indices = list(range(15))
+
+    def batches(resident_mb: int) -> Any:
+        config = settings.load("vessels/paper", {"train.batch": shape[0], "train.steps": 10**6, "data.resident_mb": resident_mb})
+        spec = CropSpec(shape[1], PAPER.stride, Augmentation(**config.augment), compute_dtype("auto"), trainer.call)
+        return Pipeline(dataset, indices, Preprocessing(), config, spec).batches()
+
+    sources = {"resident": batches(1500), "streaming": batches(300)}
+    for source in sources.values():
+        fixed = next(source)
+        jax.block_until_ready(trainer(fixed))
+    yield None
+    calls = 30 if parallel.on_accelerator() else 125
+    for who, source in {"rsnet, bare step": itertools.repeat(fixed), **sources}.items():
+        count = calls if who == "streaming" else 30
+        seconds = once(lambda s=source, n=count: jax.block_until_ready([trainer(batch) for batch in itertools.islice(s, n)]))[1]
+        yield {"work": f"Input pipeline, {shape[0]} crops of HRF", "who": who, "ms": 1000 * seconds / count / trainer.call}
+
+
+def ceilings(_data: Path) -> Rows:
+    side, length = (8192, 2**29) if parallel.on_accelerator() else (2048, 2**26)
+    random = np.random.default_rng(0)
+    matrix = jnp.asarray(random.standard_normal((side, side), np.float32), compute_dtype("auto"))
+    vector = jnp.tile(matrix.ravel(), length // side**2)
+    product, copy = jax.jit(jnp.matmul), jax.jit(jnp.negative, donate_argnums=0)
+
+    def rewrite() -> jax.Array:
+        nonlocal vector
+        vector = copy(vector)
+        return vector
+
+    jax.block_until_ready((product(matrix, matrix), rewrite()))
+    yield None
+    ms = median_ms(lambda: product(matrix, matrix), jax.block_until_ready)
+    yield {"work": "Ceiling: matrix product", "who": "JAX", "ms": ms, "note": f"{2 * side**3 / ms / 1e9:.3g} TFLOP/s"}
+    ms = median_ms(rewrite, jax.block_until_ready)
+    yield {"work": "Ceiling: read and write", "who": "JAX", "ms": ms, "note": f"{2 * vector.nbytes / ms / 1e6:.0f} GB/s"}
