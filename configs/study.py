@@ -1,7 +1,6 @@
 """Every field of a study's config: named arms, crossed with folds and seeds."""
 
 from ml_collections import ConfigDict
-
 from rsnet.configs import base
 
 

@@ -41,7 +41,9 @@ def _grow(args: Arguments) -> None:
 def _synthesize(args: Arguments) -> None:
     """Grow every crack of a data set into a new data set."""
     options = {name: getattr(args, name) for name in ("model", "split", "copies", "seed", "foreground")}
-    statuses = collections.Counter(row["status"] for row in cracks.synthesize(args.data, args.stage, args.out, **options))
+    statuses = collections.Counter(
+        row["status"] for row in cracks.synthesize(args.data, args.stage, args.out, **options)
+    )
     print(f"{args.out}: " + ", ".join(f"{count} {status}" for status, count in statuses.items()))
 
 
@@ -66,7 +68,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     program.add("demo", _demo).add_argument("--out", default="cracks-demo", help="the folder for its files")
     stages = program.add("stages", _stages)
     commands.add_run_options(program.add("train", _train), "cracks/generator")
-    grow, synthesize, quality = program.add("grow", _grow), program.add("synthesize", _synthesize), program.add("quality", _quality)
+    grow, synthesize, quality = (
+        program.add("grow", _grow),
+        program.add("synthesize", _synthesize),
+        program.add("quality", _quality),
+    )
     grow.add_argument("image")
     grow.add_argument("mask")
     for parser in (stages, synthesize, quality):
@@ -78,7 +84,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.add_argument("--model", help="a run directory or a saved model (default: the shipped one)")
         parser.add_argument("--seed", type=int, default=0)
     for parser, default in ((synthesize, "train"), (quality, "test")):
-        parser.add_argument("--split", default=default, choices=("train", "val", "test", "all"), help=f"the sources (default: {default})")
+        parser.add_argument(
+            "--split",
+            default=default,
+            choices=("train", "val", "test", "all"),
+            help=f"the sources (default: {default})",
+        )
     synthesize.add_argument("--copies", type=int, default=1, help="different cracks per source (default: 1)")
     for parser in (stages, grow, synthesize, quality):
         commands.add_foreground_option(parser)

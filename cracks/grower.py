@@ -47,16 +47,22 @@ class Grower:
     variables: PyTree
     stages: Stages
 
-    def grow(self, photo: ArrayLike, mask: ArrayLike, stage: int, seed: int | Sequence[int] = 0, method: str = "full") -> Grown:
+    def grow(
+        self, photo: ArrayLike, mask: ArrayLike, stage: int, seed: int | Sequence[int] = 0, method: str = "full"
+    ) -> Grown:
         """The same seed gives the same crack.
 
         For comparisons, `method` can drop the calibration, thicken the `walk` by dilation, or only `dilate`.
         """
         check_request(stage, method)
         pixels = images.to_photo(images.Decoded(np.asarray(photo)))
-        label = align(masks.to_mask(images.Decoded(np.asarray(mask)), "mask", "bright"), pixels.shape, "mask", "the photo")
+        label = align(
+            masks.to_mask(images.Decoded(np.asarray(mask)), "mask", "bright"), pixels.shape, "mask", "the photo"
+        )
         if label.size > MAX_PIXELS:
-            raise RsnetError(f"cracks grow in photos of at most {MAX_PIXELS // 10**6} megapixels; cut larger ones into tiles")
+            raise RsnetError(
+                f"cracks grow in photos of at most {MAX_PIXELS // 10**6} megapixels; cut larger ones into tiles"
+            )
         source = measure_severity(label)
         if not 0 < self.stages.stage(source) < stage:
             return Grown(pixels, label, "already at stage" if source.saturation else "empty", source, source, source)
@@ -66,12 +72,20 @@ class Grower:
         words, moments, (height, width), inside = preprocessing.prepare(preprocessing.Preprocessing(), pixels, None)
         shape_seed, paint_seed = random.integers(2**31, size=2)
         size, padded = np.array(label.shape), tiles.pad_to_bucket(label)
-        grown = _grow_mask(networks, method, self._on_device, jax.random.key(shape_seed), padded, inside, size, source, target)
-        painted = _paint(networks, self._on_device, jax.random.key(paint_seed), words, moments, padded, grown, inside, size)
+        grown = _grow_mask(
+            networks, method, self._on_device, jax.random.key(shape_seed), padded, inside, size, source, target
+        )
+        painted = _paint(
+            networks, self._on_device, jax.random.key(paint_seed), words, moments, padded, grown, inside, size
+        )
         grown_label = np.array(grown)[:height, :width]
-        return Grown(np.array(painted)[:height, :width], grown_label, "grown", source, target, measure_severity(grown_label))
+        return Grown(
+            np.array(painted)[:height, :width], grown_label, "grown", source, target, measure_severity(grown_label)
+        )
 
-    def grow_batch(self, photos: Sequence[ArrayLike], labels: Sequence[ArrayLike], stage: int, seed: int = 0) -> list[Grown]:
+    def grow_batch(
+        self, photos: Sequence[ArrayLike], labels: Sequence[ArrayLike], stage: int, seed: int = 0
+    ) -> list[Grown]:
         """Item i is `grow(..., seed=(seed, i))`. Sizes may differ."""
         pairs = enumerate(zip(photos, labels, strict=True))
         return files.map_all(lambda item: self.grow(*item[1], stage, (seed, item[0])), pairs)
@@ -130,7 +144,9 @@ def _grow_mask(
         skeleton, lengthened = (base | walk.draw(paths, mask.shape) for base in (skeleton, mask))
     if method in ("walk", "dilate"):
         # New paths are first brought to the source's thickness, so that both dilate alike.
-        distance = jnp.minimum(generator.distance_to(mask), generator.distance_to(skeleton & ~mask) - source.half_thickness + 0.5)
+        distance = jnp.minimum(
+            generator.distance_to(mask), generator.distance_to(skeleton & ~mask) - source.half_thickness + 0.5
+        )
         outline = generator.Outline(target.half_thickness, -source.half_thickness)
     else:
         before, after = (jnp.stack([s.half_thickness, s.saturation / s.length]) for s in (source, target))
@@ -152,8 +168,17 @@ def _grow_mask(
 
 @functools.partial(jax.jit, static_argnames="networks")
 def _paint(
-    networks: Networks, variables: PyTree, key: PRNGKeyArray, words: Array, moments: Array, old: Array, new: Array, inside: Array, size: Array
+    networks: Networks,
+    variables: PyTree,
+    key: PRNGKeyArray,
+    words: Array,
+    moments: Array,
+    old: Array,
+    new: Array,
+    inside: Array,
+    size: Array,
 ) -> UInt8[Array, "h w 3"]:
+    moments = moments.at[1].set(renderer.DEVIATION)
     image = preprocessing.standardise(words, moments)
     repaint = generator.distance_to(new & ~old, _REPAINT_REACH) <= _REPAINT_REACH
     canvas = renderer.make_canvas(key, image, new, repaint, inside, size, renderer.crack_colour(image, old))

@@ -54,18 +54,25 @@ def _summary(shapes: list[dict[str, float]]) -> dict[str, Any]:
     summary: dict[str, Any] = {"masks": len(shapes)}
     for name in shapes[0]:
         values = [shape[name] for shape in shapes]
-        summary |= {name: float(np.mean(values))} | ({f"{name}_sd": float(np.std(values))} if name in ("saturation", "half_thickness") else {})
+        summary |= {name: float(np.mean(values))} | (
+            {f"{name}_sd": float(np.std(values))} if name in ("saturation", "half_thickness") else {}
+        )
     return summary
 
 
-def quality(data: files.PathLike, *, model: GrowerSource = None, split: str = "test", seed: int = 0, foreground: str = "") -> dict[str, Any]:
+def quality(
+    data: files.PathLike, *, model: GrowerSource = None, split: str = "test", seed: int = 0, foreground: str = ""
+) -> dict[str, Any]:
     """Grows the sources of `split` through each transition, with each method. Real masks are the training split's."""
     grower, dataset = load_grower(model), Dataset(data, "no", foreground)
     stage_of = [grower.stages.stage(found) for found in measure_set(dataset, range(len(dataset)))]
     chosen, subject = select(dataset, split), splits.subjects(dataset)
     masks, photos = [], []
     for earlier, later in itertools.combinations(STAGES, 2):
-        sources, real = ([i for i in own if stage_of[i] == stage] for own, stage in ((chosen, earlier), (training_indices(dataset), later)))
+        sources, real = (
+            [i for i in own if stage_of[i] == stage]
+            for own, stage in ((chosen, earlier), (training_indices(dataset), later))
+        )
         if not (sources and real):
             continue
         start = {"stages": f"{earlier} to {later}"}
@@ -78,10 +85,20 @@ def quality(data: files.PathLike, *, model: GrowerSource = None, split: str = "t
                 photo, label, _ = dataset[job[0]]
                 grown = grower.grow(photo, label, later, (seed, *job), method)
                 before, after = (ndimage.label(mask, np.ones((3, 3)))[1] for mask in (label, grown.mask))
-                return shape_of(grown.mask), grown.mask[label].mean(), after > before, _patches(grown.photo, grown.mask & ~label)
+                return (
+                    shape_of(grown.mask),
+                    grown.mask[label].mean(),
+                    after > before,
+                    _patches(grown.photo, grown.mask & ~label),
+                )
 
             shapes, kept, more_pieces, painted = zip(*files.map_all(grow, jobs), strict=True)
-            masks.append(start | {"method": method} | _summary(list(shapes)) | {"source_kept": float(min(kept)), "more_pieces": int(sum(more_pieces))})
+            masks.append(
+                start
+                | {"method": method}
+                | _summary(list(shapes))
+                | {"source_kept": float(min(kept)), "more_pieces": int(sum(more_pieces))}
+            )
             peers = [index for index in chosen if stage_of[index] == later]
             if method == "full" and peers:
                 genuine = [_patches(example.photo, example.label) for example in map(dataset.__getitem__, peers)]
@@ -95,10 +112,14 @@ def _patches(photo: np.ndarray, where: Mask) -> Patches:
     half = _PATCH // 2
     corners = np.argwhere(where[half:-half, half:-half])
     corners = np.random.default_rng(0).permutation(corners)[:_PATCHES_PER_IMAGE]
-    return np.array([photo[top : top + _PATCH, left : left + _PATCH] for top, left in corners], np.uint8).reshape(-1, _PATCH, _PATCH, 3)
+    return np.array([photo[top : top + _PATCH, left : left + _PATCH] for top, left in corners], np.uint8).reshape(
+        -1, _PATCH, _PATCH, 3
+    )
 
 
-def classifier_auc(real: Sequence[Patches], painted: Sequence[Patches], groups: Sequence[int], seed: int) -> float | None:
+def classifier_auc(
+    real: Sequence[Patches], painted: Sequence[Patches], groups: Sequence[int], seed: int
+) -> float | None:
     """Trains a small network on half of the subjects and scores the other half, both ways round. 0.5 is chance."""
     sets = [*real, *painted]
     patches, counts = np.concatenate(sets), [len(patches) for patches in sets]
@@ -121,14 +142,21 @@ def classifier_auc(real: Sequence[Patches], painted: Sequence[Patches], groups: 
 
     areas = []
     for side in (0, 1):
-        taught, held = ([np.flatnonzero((is_painted == kind) & (half == part)) for kind in (False, True)] for part in (side, 1 - side))
+        taught, held = (
+            [np.flatnonzero((is_painted == kind) & (half == part)) for kind in (False, True)]
+            for part in (side, 1 - side)
+        )
         if not all(map(len, taught + held)):
             return None
-        variables = initialise(network, seed, np.zeros((1, _PATCH, _PATCH, 3), np.float32), np.zeros((1, 1), np.float32))
+        variables = initialise(
+            network, seed, np.zeros((1, _PATCH, _PATCH, 3), np.float32), np.zeros((1, 1), np.float32)
+        )
         state = optimizer.init(variables)
         for step in range(_CLASSIFIER_STEPS):
             drawn = np.concatenate([random.choice(kind, _CLASSIFIER_BATCH // 2) for kind in taught])
-            variables, state = learn(variables, state, np.rot90(patches[drawn], step, (1, 2)), is_painted[drawn].astype(np.float32))
+            variables, state = learn(
+                variables, state, np.rot90(patches[drawn], step, (1, 2)), is_painted[drawn].astype(np.float32)
+            )
         genuine, fake = (np.asarray(logits(variables, patches[kind])) for kind in held)
         areas.append(stats.mannwhitneyu(fake, genuine).statistic / len(fake) / len(genuine))
     return float(np.mean(areas))

@@ -56,7 +56,9 @@ class Stages:
     def score(self, severity: Severity | np.ndarray) -> Any:
         """The mean of saturation and half-thickness, each scaled to the fitted range."""
         fitted = self.cracks[:, :2]
-        return ((np.asarray(severity)[..., :2] - fitted.min(axis=0)) / np.maximum(np.ptp(fitted, axis=0), 1e-9)).mean(axis=-1)
+        return ((np.asarray(severity)[..., :2] - fitted.min(axis=0)) / np.maximum(np.ptp(fitted, axis=0), 1e-9)).mean(
+            axis=-1
+        )
 
     @functools.cached_property
     def cuts(self) -> Float[np.ndarray, " 2"]:
@@ -103,14 +105,19 @@ def stages(data: files.PathLike, foreground: str = "") -> dict[str, Any]:
     dataset = Dataset(data, "no", foreground)
     severities = measure_set(dataset, range(len(dataset)))
     fitted = Stages.fit([severities[index] for index in training_indices(dataset) or range(len(dataset))])
-    rows = [
-        {"image": sample.name, "split": sample.split, "stage": fitted.stage(found), "score": float(fitted.score(found))} | found._asdict()
+    rows: list[dict[str, Any]] = [
+        {"image": sample.name, "split": sample.split, "stage": fitted.stage(found), "score": float(fitted.score(found))}
+        | found._asdict()
         for sample, found in zip(dataset.samples, severities, strict=True)
     ]
     groups = sorted({(row["split"] or "", row["stage"]) for row in rows})
     table = [
         {"split": split or None, "stage": stage, "images": len(own)}
-        | {f"{name}{suffix}": float(summary([row[name] for row in own])) for name in Severity._fields[:2] for suffix, summary in (("", np.mean), ("_sd", np.std))}
+        | {
+            f"{name}{suffix}": float(summary([row[name] for row in own]))
+            for name in Severity._fields[:2]
+            for suffix, summary in (("", np.mean), ("_sd", np.std))
+        }
         for split, stage in groups
         for own in [[row for row in rows if (row["split"] or "", row["stage"]) == (split, stage)]]
     ]

@@ -22,7 +22,11 @@ def _describe(grower: Grower, grown: Grown) -> dict[str, Any]:
     return {"status": grown.status} | {
         f"{role}_{name}": value
         for role, found in severities.items()
-        for name, value in (("stage", grower.stages.stage(found)), ("saturation", found.saturation), ("half_thickness", found.half_thickness))
+        for name, value in (
+            ("stage", grower.stages.stage(found)),
+            ("saturation", found.saturation),
+            ("half_thickness", found.half_thickness),
+        )
     }
 
 
@@ -32,14 +36,24 @@ def _check_seed(seed: int) -> None:
 
 
 def grow_file(
-    image: files.PathLike, mask: files.PathLike, stage: int, out: files.PathLike, *, model: GrowerSource = None, seed: int = 0, foreground: str = ""
+    image: files.PathLike,
+    mask: files.PathLike,
+    stage: int,
+    out: files.PathLike,
+    *,
+    model: GrowerSource = None,
+    seed: int = 0,
+    foreground: str = "",
 ) -> list[dict[str, Any]]:
     """Writes the photo and mask of each stage up to `stage`, and a strip of them all. Returns a row per stage."""
     check_request(stage)
     _check_seed(seed)
     sources, folder = [epath.Path(image), epath.Path(mask)], epath.Path(out)
     stem = naming.stem(sources[0].name)
-    outputs = [(folder / f"{stem}_stage{number}.png", folder / f"{stem}_stage{number}_mask.png") for number in range(2, stage + 1)]
+    outputs = [
+        (folder / f"{stem}_stage{number}.png", folder / f"{stem}_stage{number}_mask.png")
+        for number in range(2, stage + 1)
+    ]
     strip = folder / f"{stem}_stages.jpg"
     images.refuse_to_replace([strip, *(path for pair in outputs for path in pair)], sources)
     example, grower = read_example(Sample(stem, sources[0], sources[1]), foreground), load_grower(model)
@@ -91,7 +105,12 @@ def synthesize(
             paths = {role: f"{role}s/{stem}_s{stage}c{copy}.png" for role in ("image", "mask")}
             images.write_image(folder / paths["image"], grown.photo)
             images.write_image(folder / paths["mask"], grown.mask)
-            origin = {"split": sample.split, "group": sample.group or sample.name, "source": sample.name, "seed": " ".join(map(str, own_seed))}
+            origin = {
+                "split": sample.split,
+                "group": sample.group or sample.name,
+                "source": sample.name,
+                "seed": " ".join(map(str, own_seed)),
+            }
             rows.append(paths | origin | _describe(grower, grown) | {"version": files.FORMAT_VERSION})
             if grown.status != "grown":
                 break

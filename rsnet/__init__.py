@@ -2,23 +2,26 @@
 
 from rsnet.lazy import exports
 
-__all__, __getattr__ = exports("rsnet", {
-    "RsnetError": "errors",
-    "ops": "ops",
-    "Model": "inference.model",
-    "Widths": "evaluation.counts",
-    "check": "study.checking",
-    "evaluate": "evaluation.evaluate",
-    "export": "inference.exporting",
-    "load_model": "inference.bundle",
-    "measure": "evaluation.measuring",
-    "measure_files": "evaluation.measuring",
-    "predict_files": "inference.predict",
-    "read_mask": "data.masks",
-    "read_photo": "data.images",
-    "report": "study.reporting",
-    "score": "evaluation.scoring",
-    "score_files": "evaluation.scoring",
-    "sweep": "study.sweeping",
-    "train": "training.segmentation",
-})
+__all__, __getattr__ = exports(
+    "rsnet",
+    {
+        "RsnetError": "errors",
+        "ops": "ops",
+        "Model": "inference.model",
+        "Widths": "evaluation.counts",
+        "check": "study.checking",
+        "evaluate": "evaluation.evaluate",
+        "export": "inference.exporting",
+        "load_model": "inference.bundle",
+        "measure": "evaluation.measuring",
+        "measure_files": "evaluation.measuring",
+        "predict_files": "inference.predict",
+        "read_mask": "data.masks",
+        "read_photo": "data.images",
+        "report": "study.reporting",
+        "score": "evaluation.scoring",
+        "score_files": "evaluation.scoring",
+        "sweep": "study.sweeping",
+        "train": "training.segmentation",
+    },
+)

@@ -62,9 +62,11 @@ def save(folder: epath.Path, checkpoint: Checkpoint) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         _checkpointer().save((folder / str(checkpoint.step)).resolve(), arrays, force=True)
-    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-        reason = str(error).split(" [")[0]
-        raise RsnetError(f"cannot save step {checkpoint.step} in {folder}; earlier checkpoints are intact: {reason}") from error
+    except Exception as error:  # Orbax reports a full disk as a bare Exception.
+        reason = str(error).split(" [")[0].rsplit(": ", 1)[-1]
+        raise RsnetError(
+            f"cannot save step {checkpoint.step} in {folder}; earlier checkpoints are intact: {reason}"
+        ) from error
     kept = [str(step) for step in _steps(folder) if step <= checkpoint.step][:_KEPT]
     for path in folder.iterdir():
         if path.name not in kept and path.name.split(".")[0].isdecimal():

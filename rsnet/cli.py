@@ -28,7 +28,11 @@ def _check(args: Arguments) -> None:
     if args.json:
         print_json(found)
     elif found["images"]:
-        region = "the whole image" if not (found["fundus"] or found["given_fovs"]) else f"the FOV ({found['given_fovs']} given)"
+        region = (
+            "the whole image"
+            if not (found["fundus"] or found["given_fovs"])
+            else f"the FOV ({found['given_fovs']} given)"
+        )
         print(f"{' + '.join(found['sets']) or args.data}: {found['images']} images, scored in {region}")
         print("splits:", ", ".join(f"{count} {name}" for name, count in found["splits"].items()))
         print("sizes:", ", ".join(f"{count} of {size}" for size, count in list(found["sizes"].items())[:6]))
@@ -57,24 +61,32 @@ def _evaluate(args: Arguments) -> None:
 
     out = args.out or default_out(args.model, args.data, args.split)
     options = _pick(args, "threshold", "flips", "foreground", "skip_unlabelled")
-    _print_scores(rsnet.evaluate(args.model, args.data, args.split, out=out, widths=_widths(args), **options), args, out)
+    _print_scores(
+        rsnet.evaluate(args.model, args.data, args.split, out=out, widths=_widths(args), **options), args, out
+    )
 
 
 def _score(args: Arguments) -> None:
     """Score any tool's masks or probability maps against labels."""
     options = _pick(args, "out", "threshold", "foreground", "predicted_foreground", "subset")
-    _print_scores(rsnet.score_files(args.predictions, args.labels, args.fov, widths=_widths(args), **options), args, args.out)
+    _print_scores(
+        rsnet.score_files(args.predictions, args.labels, args.fov, widths=_widths(args), **options), args, args.out
+    )
 
 
 def _predict(args: Arguments) -> None:
     """Write a mask and an overlay for each photo."""
     options = _pick(args, "fov", "probabilities", "overlays", "threshold", "flips")
-    print(f"{len(rsnet.predict_files(args.images, args.model, args.out, **options))} masks in {args.out}", file=sys.stderr)
+    print(
+        f"{len(rsnet.predict_files(args.images, args.model, args.out, **options))} masks in {args.out}", file=sys.stderr
+    )
 
 
 def _measure(args: Arguments) -> None:
     """Measure lengths, widths, branches and pieces in masks."""
-    rows = rsnet.measure_files(args.masks, widths=_widths(args), **_pick(args, "pixel_size", "out", "fov", "foreground"))
+    rows = rsnet.measure_files(
+        args.masks, widths=_widths(args), **_pick(args, "pixel_size", "out", "fov", "foreground")
+    )
     if args.json:
         print_json({"images": len(rows), "measures": rows})
     else:
@@ -110,21 +122,27 @@ def _print_scores(scores: dict[str, Any], args: Arguments, out: object) -> None:
         print_json(scores)
     else:
         print(f"{scores['images']} images, {scores['region']}, threshold {scores['threshold']:.3f}")
-        print_table([{"score": name, "pooled": scores["pooled"][name], "mean": mean} for name, mean in scores["mean"].items()])
+        print_table(
+            [{"score": name, "pooled": scores["pooled"][name], "mean": mean} for name, mean in scores["mean"].items()]
+        )
     if out:
         print(f"Per-image scores and error maps are in {out}", file=sys.stderr)
 
 
 def _add_model_options(parser: Parser) -> None:
     parser.add_argument("--threshold", type=float, help="in place of the model's own")
-    parser.add_argument("--flips", action=argparse.BooleanOptionalAction, help="average four flips (default: as the model)")
+    parser.add_argument(
+        "--flips", action=argparse.BooleanOptionalAction, help="average four flips (default: as the model)"
+    )
 
 
 def _add_table_options(parser: Parser, foreground: str | None = "") -> None:
     commands.add_json_option(parser)
     commands.add_foreground_option(parser, foreground)
     parser.add_argument("--out", help="a folder for the CSV and the pictures")
-    parser.add_argument("--bins", default="disc", choices=("disc", "pixel"), help="the width definition (default: disc)")
+    parser.add_argument(
+        "--bins", default="disc", choices=("disc", "pixel"), help="the width definition (default: disc)"
+    )
     parser.add_argument("--thin", type=float, default=3, help="the half-width below which is thin (default: 3 px)")
     parser.add_argument("--thick", type=float, default=7, help="the half-width above which is thick (default: 7 px)")
 

@@ -80,8 +80,8 @@ def tune_process() -> None:
     os.environ["XLA_FLAGS"] = f"{_GRAPH_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     # glibc unmaps XLA's scratch memory after each call, and faulting it back in takes a seventh of a CPU step.
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # From <malloc.h>.
-        for option, value in ((trim_threshold, 2**30), (mmap_threshold, 2**30), (arena_max, 1)):
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.
+        for option, value in ((trim_threshold, 2**30), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
 
 
@@ -118,7 +118,13 @@ def print_json(content: Mapping[str, Any]) -> None:
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
     def as_text(cell: Any) -> str:
-        return "n/a" if cell is None else f"{cell:.{4 if abs(cell) < 10 else 1}f}" if isinstance(cell, float) else str(cell)
+        return (
+            "n/a"
+            if cell is None
+            else f"{cell:.{4 if abs(cell) < 10 else 1}f}"
+            if isinstance(cell, float)
+            else str(cell)
+        )
 
     lines = [[as_text(cell) for cell in line] for line in [*rows[:1], *(row.values() for row in rows)]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

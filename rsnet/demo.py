@@ -1,9 +1,8 @@
 """The demo: how Dice hides the loss of thin vessels, on drawn data and with no download."""
 
-import numpy as np
 import skimage.data
 from etils import epath
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from rsnet import files
 from rsnet.data import images, synthetic
@@ -14,7 +13,7 @@ from rsnet.inference.predict import overlay
 from rsnet.ops import BIN_NAMES
 from rsnet.training.segmentation import train
 
-_ARMS = {"native": {"input.mode": "native"}, "half size": {"input.mode": "resize", "input.scale": 0.5}}
+_ARMS: dict[str, dict] = {"native": {"input.mode": "native"}, "half size": {"input.mode": "resize", "input.scale": 0.5}}
 _SMALL = {"model.widths": (8, 16, 32), "train.crop": 64, "train.validations": 1}
 
 
@@ -23,11 +22,16 @@ def demo(out: files.PathLike, steps: int = 400) -> list[metrics.Scores]:
     folder = epath.Path(out)
     images.refuse_to_replace([folder / "comparison.png", folder / "retina.jpg"], [])
     synthetic.write_set(folder / "synthetic", 10)
-    dataset, rows, panels = Dataset(folder / "synthetic"), [], {}
+    dataset, rows = Dataset(folder / "synthetic"), []
+    panels: dict[str, Image.Image] = {}
     for name, changes in _ARMS.items():
-        model = train("vessels/fast", dataset, folder / name.replace(" ", "-"), _SMALL | changes | {"train.steps": steps})
+        model = train(
+            "vessels/fast", dataset, folder / name.replace(" ", "-"), _SMALL | changes | {"train.steps": steps}
+        )
         scores = evaluate.evaluate(model, dataset)["pooled"]
-        rows.append({"input": name, "dice": scores["dice"]} | {name: scores[f"{name}_sensitivity"] for name in BIN_NAMES})
+        rows.append(
+            {"input": name, "dice": scores["dice"]} | {name: scores[f"{name}_sensitivity"] for name in BIN_NAMES}
+        )
         photo, label, region = dataset[evaluate.select(model, dataset, "test")[0]]
         errors = pictures.error_classes(model.predict(photo, region), label, region, evaluate.DEFAULT_WIDTHS)
         panels |= {"synthetic test image": Image.fromarray(photo), name: pictures.paint(errors, pictures.ERROR_COLOURS)}

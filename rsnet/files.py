@@ -115,7 +115,9 @@ def map_all(work: Callable[[T], R], items: Iterable[T], problems: Sequence[str] 
 def write_arrays(path: epath.Path, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     """A NumPy `.npz` archive, with a JSON header among its arrays."""
     archive = io.BytesIO()
-    np.savez(archive, allow_pickle=False, header=np.frombuffer(json.dumps(stamp(kind, header)).encode(), np.uint8), **arrays)
+    np.savez(
+        archive, allow_pickle=False, header=np.frombuffer(json.dumps(stamp(kind, header)).encode(), np.uint8), **arrays
+    )
     write_bytes(path, archive.getvalue())
 
 

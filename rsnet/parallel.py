@@ -35,7 +35,7 @@ def join_cluster(coordinator: str = "", processes: int | None = None, process: i
 
 def cache_compilations() -> None:
     """Keeps compiled programs between runs, in `JAX_COMPILATION_CACHE_DIR` or else the user's cache folder."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache"
         jax.config.update("jax_compilation_cache_dir", os.path.join(home, "rsnet", "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -7,13 +7,13 @@ import pathlib
 import runpy
 from collections.abc import Callable, Mapping
 from importlib import resources
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
 from rsnet.errors import RsnetError, unknown
 
-ConfigSource = str | pathlib.Path | ConfigDict
+ConfigSource: TypeAlias = str | pathlib.Path | ConfigDict
 Rule = tuple[Callable[[Any], bool], str]
 
 
@@ -53,7 +53,13 @@ _RULES: dict[str, Rule] = {
     "train.validations": _within(1),
     "train.log_every": _within(1),
 }
-_KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text", tuple: "a list like (1, 2)"}
+_KIND_NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    tuple: "a list like (1, 2)",
+}
 
 
 def shipped_names() -> list[str]:
@@ -76,7 +82,9 @@ def read(source: ConfigSource) -> dict[str, Any]:
         return runpy.run_path(str(path))["get_config"]().to_dict()
     except Exception as error:
         reason = " ".join(str(error).split())
-        raise RsnetError(f"{path}: get_config() must return a ConfigDict; got {type(error).__name__}: {reason}") from error
+        raise RsnetError(
+            f"{path}: get_config() must return a ConfigDict; got {type(error).__name__}: {reason}"
+        ) from error
 
 
 def load(source: ConfigSource, overrides: Mapping[str, Any] | None = None, defaults: str = "base") -> ConfigDict:
@@ -101,7 +109,7 @@ def build(defaults: Mapping[str, Any], *changes: Mapping[str, Any]) -> ConfigDic
 
 
 def flatten(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in fields.items():
         flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
     return flat
@@ -114,7 +122,7 @@ def _convert(name: str, given: Any, kind: type) -> Any:
             value = ast.literal_eval(value.capitalize() if kind is bool else value)
     if (kind, type(value)) in ((tuple, list), (float, int)):
         value = kind(value)
-    if type(value) is not kind or (kind is float and not math.isfinite(value)):
+    if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
         raise RsnetError(f"{name} must be {_KIND_NAMES[kind]}, not {given!r}")
     return value
 
@@ -124,4 +132,8 @@ def differences(stored: Mapping[str, Any], config: ConfigDict) -> list[str]:
     before = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
     after = flatten(config.to_dict())
     names = sorted((before.keys() | after.keys()) - {"train.log_every", "train.save_seconds", "train.profile"})
-    return [f"{name} was {before.get(name)!r}, now {after.get(name)!r}" for name in names if before.get(name) != after.get(name)]
+    return [
+        f"{name} was {before.get(name)!r}, now {after.get(name)!r}"
+        for name in names
+        if before.get(name) != after.get(name)
+    ]

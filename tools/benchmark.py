@@ -57,8 +57,14 @@ def work(worker: Worker, data: Path) -> None:
 def run(workers: list[Worker], data: Path, jobs: int) -> Iterator[Row]:
     environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     for first in range(0, len(workers), jobs):
-        commands = [[sys.executable, __file__, "--data", str(data), "--worker", json.dumps(w)] for w in workers[first : first + jobs]]
-        processes = [subprocess.Popen(c, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment) for c in commands]
+        commands = [
+            [sys.executable, __file__, "--data", str(data), "--worker", json.dumps(w)]
+            for w in workers[first : first + jobs]
+        ]
+        processes = [
+            subprocess.Popen(c, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
+            for c in commands
+        ]
         ready = [any(line == "ready\n" for line in process.stdout) for process in processes]
         for command, process, is_ready in zip(commands, processes, ready, strict=True):
             output = process.communicate("go\n" if is_ready else None)[0]
@@ -69,7 +75,10 @@ def run(workers: list[Worker], data: Path, jobs: int) -> Iterator[Row]:
 
 def table(rows: list[Row]) -> str:
     """Each contender against the first rsnet row of the same work."""
-    lines = ["| Work | Contender | ms | Times rsnet's | First call, s | Peak MB | Same result | Note |", "|---" * 8 + "|"]
+    lines = [
+        "| Work | Contender | ms | Times rsnet's | First call, s | Peak MB | Same result | Note |",
+        "|---" * 8 + "|",
+    ]
     for name in dict.fromkeys(row["work"] for row in rows):
         own = [row for row in rows if row["work"] == name]
         ours = next((row for row in own if row["who"].startswith("rsnet")), own[0])
@@ -78,8 +87,11 @@ def table(rows: list[Row]) -> str:
             if row is not ours and "check" in row and "check" in ours:
                 same = "yes" if np.allclose(row["check"], ours["check"], rtol=row.get("tolerance", 0), atol=0) else "NO"
             ratio = f"{row['ms'] / ours['ms']:.2f}" if len(own) > 1 else ""
-            first, peak = (f"{row[key]:.{digits}f}" if key in row else "" for key, digits in (("first_s", 1), ("peak_mb", 0)))
-            lines.append(f"| {name} | {row['who']} | {row['ms']:.4g} | {ratio} | {first} | {peak} | {same} | {row.get('note', '')} |")
+            first, peak = (
+                f"{row[key]:.{digits}f}" if key in row else "" for key, digits in (("first_s", 1), ("peak_mb", 0))
+            )
+            cells = (name, row["who"], f"{row['ms']:.4g}", ratio, first, peak, same, row.get("note", ""))
+            lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
 
 
@@ -98,7 +110,9 @@ def main() -> None:
     backend, device = subprocess.check_output([sys.executable, "-c", probe], text=True).strip().split(" ", 1)
     groups = plan(backend == "gpu")
     workers = [worker for name in (args.only.split(",") if args.only else groups) for worker in groups[name]]
-    versions = {package.name: package.version for package in metadata.distributions() if package.name in ("jax", "torch")}
+    versions = {
+        package.name: package.version for package in metadata.distributions() if package.name in ("jax", "torch")
+    }
     result: Row = {"device": device, "cores": os.cpu_count(), "machine": platform.machine(), **versions, "rows": []}
     args.out.mkdir(parents=True, exist_ok=True)
     for row in run(workers, args.data, args.jobs):

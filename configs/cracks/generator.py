@@ -6,7 +6,6 @@ cracks/shipped/deepcrack.md is the card of the result.
 """
 
 from ml_collections import ConfigDict
-
 from rsnet.configs import base
 
 
@@ -15,7 +14,7 @@ def get_config() -> ConfigDict:
     config.seed = 0
     config.data = {name: shared.data[name] for name in ("foreground", "skip_unlabelled", "resident_mb", "reuse")}
     config.train = {name: value for name, value in shared.train.items() if name != "init_from"}
-    config.train.update(steps=10_000, batch=16, crop=128, learning_rate=6e-4, warmup=0.02, weight_decay=0.0)
+    config.train.update(steps=10_000, batch=16, crop=128, learning_rate=5e-4, warmup=0.02, weight_decay=0.0)
     config.train.update(validations=4, log_every=100)  # Each validation draws a sample sheet.
 
     config.model = model = ConfigDict()
@@ -25,11 +24,11 @@ def get_config() -> ConfigDict:
     model.critic_widths = (16, 32, 64)
 
     config.loss = loss = ConfigDict()  # Beside the LSGAN losses, whose weight is 1.
-    loss.saturation = 2.0
-    loss.thickness = 0.5
+    loss.saturation = 1.0
+    loss.thickness = 0.2
     loss.coverage = 0.2  # Of the lengthened skeleton.
     loss.containment = 0.2  # Of the source.
     loss.paired = 1.0  # Dice of stage 1 against a real mask, grown from its thinned self.
-    loss.photo = 1.0
-    loss.features = 0.5  # The photo critic's, between painted and real.
+    loss.photo = 0.3  # The blurred photo's error.
+    loss.features = 1.0  # The mean strength of the photo critic's features, painted against real.
     return config.lock()

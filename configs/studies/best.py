@@ -6,7 +6,6 @@ In that study's workdir, the report compares it with R1. docs/results.md has the
 """
 
 from ml_collections import ConfigDict
-
 from rsnet.configs import study
 from rsnet.configs.studies import resolution
 from rsnet.configs.vessels import best

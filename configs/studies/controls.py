@@ -7,7 +7,6 @@ all the detail. In the workdir of `studies/resolution`, only the controls are ru
 """
 
 from ml_collections import ConfigDict
-
 from rsnet.configs.studies import resolution
 
 

@@ -6,7 +6,6 @@ docs/recipes.md has the results.
 """
 
 from ml_collections import ConfigDict
-
 from rsnet.configs import study
 from rsnet.configs.cracks import segment
 

@@ -6,7 +6,6 @@ docs/recipes.md has the results.
 """
 
 from ml_collections import ConfigDict
-
 from rsnet.configs import study
 
 
@@ -19,7 +18,7 @@ def get_config() -> ConfigDict:
     run.model.widths = (32, 32, 64, 64)
     run.augment.update(rotate=True, zoom=1.4, colour=0.4, noise=0.0)
     run.train.update(steps=1000, batch=8, crop=256, learning_rate=8e-3, validations=1, log_every=250)
-    arms = {
+    arms: dict[str, dict] = {
         "base": {},
         "no colour": {"augment": {"colour": 0}},
         "no colour or warp": {"augment": {"colour": 0, "rotate": False, "zoom": 1}},

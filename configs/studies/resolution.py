@@ -7,7 +7,6 @@ steps and the same crops in processed pixels. docs/resolution.md has the results
 """
 
 from ml_collections import ConfigDict
-
 from rsnet.configs import study
 from rsnet.configs.vessels import paper
 

@@ -6,7 +6,6 @@ docs/results.md has its time and scores, and docs/recipes.md the ablation behind
 """
 
 from ml_collections import ConfigDict
-
 from rsnet.configs import base
 
 

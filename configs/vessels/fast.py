@@ -6,7 +6,6 @@ Suits DRIVE, STARE and CHASE_DB1. docs/results.md has its time and scores.
 """
 
 from ml_collections import ConfigDict
-
 from rsnet.configs import base
 
 

@@ -6,7 +6,6 @@ rsnet/shipped/vessels.md is its card.
 """
 
 from ml_collections import ConfigDict
-
 from rsnet.configs.vessels import best
 
 

@@ -6,7 +6,6 @@ The paper gives the network's size and depth. The widths, crops and schedule are
 """
 
 from ml_collections import ConfigDict
-
 from rsnet.configs import base
 
 

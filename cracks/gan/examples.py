@@ -21,7 +21,9 @@ class Example(NamedTuple):
     inside: Plane
 
 
-def crop_statistics(mask: Bool[Array, "h w"], inside: Bool[Array, "h w"]) -> tuple[Bool[Array, "h w"], Float[Array, " 2"]]:
+def crop_statistics(
+    mask: Bool[Array, "h w"], inside: Bool[Array, "h w"]
+) -> tuple[Bool[Array, "h w"], Float[Array, " 2"]]:
     """The skeleton, and `Growth`'s statistics."""
     skeleton, depth = ops.skeletonize(mask), generator.distance_to(~mask & inside)
     return skeleton, jnp.maximum(jnp.stack([(depth * skeleton).sum(), mask.sum()]) / jnp.maximum(skeleton.sum(), 1), 1)

@@ -19,7 +19,7 @@ class Growth(NamedTuple):
 
     source: Plane
     distance: Plane  # From the lengthened skeleton.
-    noise: Float[Array, "*batch h w 2"]
+    noise: Float[Array, "*batch h w 3"]
     source_statistics: Float[Array, "*batch 2"]  # Half-thickness, and area per skeleton pixel.
     target_statistics: Float[Array, "*batch 2"]
 
@@ -39,11 +39,19 @@ def distance_to(mask: Bool[Array, "h w"], reach: int = REACH) -> Float[Array, "h
     return jnp.sqrt(ops.bounded_squared_distance(mask, reach).astype(jnp.float32))
 
 
-def describe(key: PRNGKeyArray, source: Bool[Array, "h w"], skeleton: Bool[Array, "h w"], before: Array, after: Array) -> Growth:
-    height, width = source.shape
-    fine_key, coarse_key = jax.random.split(key)
-    coarse = ops.resize(jax.random.normal(coarse_key, (height // 16, width // 16)), (height, width))
-    noise = jnp.stack([coarse, jax.random.uniform(fine_key, source.shape, minval=-1.7, maxval=1.7)], axis=2)
+def smooth_noise(key: PRNGKeyArray, shape: tuple[int, ...], scales: tuple[int, ...]) -> Float[Array, "h w scales"]:
+    """One field of about unit variance per scale, in pixels."""
+    grids = [
+        jax.random.uniform(k, [side // scale for side in shape], minval=-2.5, maxval=2.5)
+        for k, scale in zip(jax.random.split(key, len(scales)), scales, strict=True)
+    ]
+    return jnp.stack([ops.resize(grid, (shape[0], shape[1])) for grid in grids], axis=2)
+
+
+def describe(
+    key: PRNGKeyArray, source: Bool[Array, "h w"], skeleton: Bool[Array, "h w"], before: Array, after: Array
+) -> Growth:
+    noise = smooth_noise(key, source.shape, (32, 12, 4))
     return Growth(source.astype(jnp.float32), distance_to(skeleton), noise, before, after)
 
 
@@ -52,7 +60,7 @@ def encode(statistics: Float[Array, "b 2"]) -> Float[Array, "b 2"]:
 
 
 class Generator(nn.Module):
-    """Both stages change the radius by a factor, so an untrained generator is dilation."""
+    """Both stages change the radius by a factor, so an untrained generator is noisy dilation."""
 
     coarse_widths: tuple[int, ...]
     fine_widths: tuple[int, ...]
@@ -67,7 +75,9 @@ class Generator(nn.Module):
         change = FilmUNet(self.coarse_widths, 1, name="coarse")(jnp.stack(planes, 3).astype(self.dtype), condition)
         coarse = Outline(target * jnp.exp(1.5 * jnp.tanh(change[..., 0])), jnp.zeros_like(nearness))
 
-        planes = [growth.source, jnp.tanh(coarse.margin(growth.distance) / 3), nearness, growth.noise[..., 1]]
-        change = FilmUNet(self.fine_widths, 2, name="fine")(jnp.stack(planes, 3).astype(self.dtype), condition[:, 2:])
-        fine = Outline(coarse.radius * jnp.exp(0.5 * jnp.tanh(change[..., 0])), 2 * jnp.tanh(change[..., 1]))
-        return coarse, fine
+        planes = [growth.source, jnp.tanh(coarse.margin(growth.distance) / 3), nearness, growth.noise[..., 2]]
+        change = FilmUNet(self.fine_widths, 5, name="fine")(jnp.stack(planes, 3).astype(self.dtype), condition[:, 2:])
+        # Noise goes straight into the outline, at a strength that the network sets: a GAN learns to ignore an input.
+        noise = nn.sigmoid(change[..., 2:]) * growth.noise
+        swelling = 0.5 * jnp.tanh(change[..., 0]) + 0.5 * noise[..., 0] + 0.3 * noise[..., 1]
+        return coarse, Outline(coarse.radius * jnp.exp(swelling), jnp.tanh(change[..., 1]) + noise[..., 2])

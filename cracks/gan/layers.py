@@ -1,6 +1,7 @@
 """The conditioned U-Net and the patch critic that the generator and the renderer are built from."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -18,14 +19,18 @@ def _conv(x: Maps, width: int, side: int = 3) -> Maps:
 
 
 def _layer(x: Maps, width: int) -> Maps:
-    return nn.leaky_relu(_GAIN * _conv(x, width), 0.2)
+    """Each pixel's features are softly limited in length. Without that, the photo critic and the renderer diverged."""
+    x = nn.leaky_relu(_GAIN * _conv(x, width), 0.2)
+    return x * jax.lax.rsqrt(0.5 + 0.5 * jnp.mean(x * x, axis=3, keepdims=True))
 
 
 def _film(x: Maps, condition: Condition) -> Maps:
     """Scales and shifts each channel by a function of the condition."""
     hidden = nn.leaky_relu(nn.Dense(32, kernel_init=KERNEL)(condition), 0.2)
-    scale, shift = jnp.split(nn.Dense(2 * x.shape[3], kernel_init=KERNEL)(hidden).astype(x.dtype)[:, None, None], 2, axis=3)
-    return x * (1 + scale) + shift
+    scale, shift = jnp.split(
+        nn.Dense(2 * x.shape[3], kernel_init=KERNEL)(hidden).astype(x.dtype)[:, None, None], 2, axis=3
+    )
+    return x * (1 + jnp.tanh(scale)) + shift
 
 
 def _gate(skip: Maps, guide: Maps) -> Maps:
@@ -65,5 +70,5 @@ class Critic(nn.Module):
             x = _layer(ops.fold(x, 2), width)
             features.append(x.astype(jnp.float32))
             x = _film(x, condition)
-            scores.append(_conv(_layer(x, width), 1, side=1).astype(jnp.float32))
+            scores.append(0.5 + 0.3 * _conv(_layer(x, width), 1, side=1).astype(jnp.float32))
         return scores, features

@@ -1,6 +1,6 @@
 """The renderer, which paints a mask into a photo with that photo's own crack colour and texture.
 
-It works on standardised pixels, and changes nothing outside the hole around the crack.
+It works on pixels less the photo's mean, over `DEVIATION`, and changes nothing outside the hole around the crack.
 """
 
 from typing import NamedTuple
@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from cracks.gan.generator import Plane, distance_to
+from cracks.gan.generator import Plane, distance_to, smooth_noise
 from cracks.gan.layers import FilmUNet
 
 Colours = Float[Array, "*batch h w 3"]
 RIM = 2  # A crack darkens this many pixels beyond its label.
+DEVIATION = 48.0  # Fixed, because a photo's own depends on how large its crack is.
 _DONORS = 3
 
 
@@ -25,8 +26,8 @@ class Canvas(NamedTuple):
     hole: Plane
     mask: Plane
     depth: Plane
-    texture: Colours
-    noise: Plane
+    texture: Float[Array, "*batch h w 6"]  # Fine grain, then coarse.
+    noise: Float[Array, "*batch h w 2"]
     colour: Float[Array, "*batch 3"]
 
 
@@ -58,13 +59,17 @@ def make_canvas(
     from_crack = distance_to(mask, 2 * RIM + 1)
     hole, is_surface = (from_crack <= RIM + 0.5) & repaint & inside, (from_crack > 2 * RIM + 1) & inside
     # Grain comes from elsewhere in the same photo, which no small network could invent as well.
-    detail, texture = image - blur(image, 5), jnp.zeros_like(image)
+    surface = is_surface[..., None].astype(jnp.float32)
+    smooth, broad = (blur(image * surface, side) / jnp.maximum(blur(surface, side), 1e-3) for side in (3, 11))
+    detail, texture = jnp.concatenate([image - smooth, smooth - broad], axis=2), jnp.zeros((*mask.shape, 6))
     for shift in (size * jax.random.uniform(shift_key, (_DONORS, 2), minval=0.15, maxval=0.85)).astype(int):
         rows, columns = ((jnp.arange(length) + shift[axis]) % size[axis] for axis, length in enumerate(mask.shape))
         texture = jnp.where(is_surface[rows][:, columns, None], detail[rows][:, columns], texture)
     depth = jnp.log1p(distance_to(~mask & inside, 15)) / 2 * mask
-    noise = jax.random.uniform(noise_key, mask.shape, minval=-1)
-    return Canvas(image * ~hole[..., None], hole.astype(jnp.float32), mask.astype(jnp.float32), depth, texture, noise, colour)
+    noise = smooth_noise(noise_key, mask.shape, (16, 4))
+    return Canvas(
+        image * ~hole[..., None], hole.astype(jnp.float32), mask.astype(jnp.float32), depth, texture, noise, colour
+    )
 
 
 class Renderer(nn.Module):
@@ -76,7 +81,17 @@ class Renderer(nn.Module):
         hole, flat = canvas.hole[..., None], canvas.mask[..., None] * canvas.colour[:, None, None]
         around = blur(canvas.context, 7) / jnp.maximum(blur(1 - hole, 7), 0.02)
         sketch = canvas.context + hole * jnp.where(canvas.mask[..., None] > 0, flat, around)
-        planes = jnp.stack([canvas.hole, canvas.mask, canvas.depth, canvas.noise], axis=3)
-        x = jnp.concatenate([sketch / 2, 2 * canvas.texture, planes], axis=3).astype(self.dtype)
-        change = FilmUNet(self.widths, 4)(x, canvas.colour / 2)
-        return canvas.context + hole * (sketch + 2 * change[..., :3] + 2 * nn.sigmoid(change[..., 3:]) * canvas.texture)
+        planes = jnp.stack([canvas.hole, canvas.mask, canvas.depth], axis=3)
+        fine, coarse = jnp.split(canvas.texture, 2, axis=3)
+        x = jnp.concatenate([sketch / 2, fine[..., 1:2], coarse[..., 1:2], canvas.noise, planes], axis=3)
+        change = FilmUNet(self.widths, 8)(x.astype(self.dtype), canvas.colour / 2)
+        # A shade that is shared by the channels keeps a grey surface grey. The rest are strengths of texture and noise.
+        shade, tint, gains = (
+            3 * jnp.tanh(change[..., :1] / 3),
+            0.3 * jnp.tanh(change[..., 1:4]),
+            nn.sigmoid(change[..., 4:, None]),
+        )
+        layers = jnp.stack(
+            jnp.broadcast_arrays(2 * fine, 2 * coarse, canvas.noise[..., :1] / 2, canvas.noise[..., 1:] / 4), axis=3
+        )
+        return canvas.context + hole * (sketch + shade + tint + (gains * layers).sum(axis=3))

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
@@ -33,15 +32,15 @@ class Networks:
         return cls(**{name: tuple(widths) for name, widths in model.items()}, dtype=dtype)
 
     @property
-    def generator(self) -> nn.Module:
+    def generator(self) -> Any:
         return generator.Generator(self.coarse_widths, self.fine_widths, self.dtype)
 
     @property
-    def renderer(self) -> nn.Module:
+    def renderer(self) -> Any:
         return renderer.Renderer(self.renderer_widths, self.dtype)
 
     @property
-    def critic(self) -> nn.Module:
+    def critic(self) -> Any:
         return Critic(self.critic_widths)
 
 
@@ -91,7 +90,10 @@ class GanStep:
         detail = 3 * (image - renderer.blur(image, 3))
         photo = jnp.concatenate([image / 2, detail, batch.canvas.mask[..., None], batch.canvas.hole[..., None]], axis=3)
         return {
-            "mask": (mask[..., None].astype(self.networks.dtype), generator.encode(batch.growth.target_statistics)),
+            "mask": (
+                (2 * mask[..., None] - 1).astype(self.networks.dtype),
+                generator.encode(batch.growth.target_statistics),
+            ),
             "photo": (photo.astype(self.networks.dtype), batch.canvas.colour / 2),
         }
 
@@ -102,14 +104,16 @@ class GanStep:
 
         real_focus = {"mask": batch.canvas.mask, "photo": batch.canvas.hole}
 
-        def makers_loss(makers: PyTree) -> tuple[Array, tuple[Any, ...]]:
+        def makers_loss(makers: PyTree) -> tuple[Any, ...]:
             coarse, fine = self.networks.generator.apply(makers["generator"], batch.growth)
             image = self.networks.renderer.apply(makers["renderer"], batch.canvas)
             mask = jnp.maximum(_hardened(fine.margin(batch.growth.distance)), batch.growth.source) * batch.inside
             fake, real = judge(state["critics"], mask, image), judge(state["critics"], batch.canvas.mask, batch.image)
             focus = real_focus | {"mask": mask}
             fooling = {f"{name}_generator": _least_squares(fake[name][0], 1, focus[name]) for name in fake}
-            terms = _shape_losses(batch, coarse, fine, mask) | _photo_losses(batch, image, fake["photo"][1], real["photo"][1])
+            terms = _shape_losses(batch, coarse, fine, mask) | _photo_losses(
+                batch, image, fake["photo"][1], real["photo"][1]
+            )
             loss = sum(fooling.values()) + sum(getattr(self.weights, name) * term for name, term in terms.items())
             return loss, (mask, image, fooling | terms)
 
@@ -117,7 +121,10 @@ class GanStep:
             fake, real = judge(critics, mask, image), judge(critics, batch.canvas.mask, batch.image)
             focus = real_focus | {"mask": mask}
             terms = {
-                f"{name}_critic": (_least_squares(fake[name][0], 0, focus[name]) + _least_squares(real[name][0], 1, real_focus[name])) / 2
+                f"{name}_critic": (
+                    _least_squares(fake[name][0], 0, focus[name]) + _least_squares(real[name][0], 1, real_focus[name])
+                )
+                / 2
                 for name in fake
             }
             return jnp.sum(jnp.stack(list(terms.values()))), terms
@@ -126,7 +133,12 @@ class GanStep:
         makers, makers_optimizer = optimizers.update(state["variables"], gradients, state["optimizer"])
         gradients, judged = jax.grad(critics_loss, has_aux=True)(state["critics"], mask, image)
         critics, critics_optimizer = optimizers.update(state["critics"], gradients, state["critics_optimizer"])
-        updated = {"variables": makers, "optimizer": makers_optimizer, "critics": critics, "critics_optimizer": critics_optimizer}
+        updated = {
+            "variables": makers,
+            "optimizer": makers_optimizer,
+            "critics": critics,
+            "critics_optimizer": critics_optimizer,
+        }
         return updated, made | judged
 
 
@@ -135,7 +147,10 @@ def _shape_losses(batch: Example, coarse: generator.Outline, fine: generator.Out
     skeleton = (growth.distance == 0) * batch.inside
     length = skeleton.sum(axis=(1, 2))
     # On the skeleton, the radius stands in for the distance transform, which has no gradient.
-    achieved = jnp.stack([(fine.radius * skeleton).sum(axis=(1, 2)), mask.sum(axis=(1, 2))], axis=1) / jnp.maximum(length, 1)[:, None]
+    achieved = (
+        jnp.stack([(fine.radius * skeleton).sum(axis=(1, 2)), mask.sum(axis=(1, 2))], axis=1)
+        / jnp.maximum(length, 1)[:, None]
+    )
     misses = jnp.log((achieved + 1) / (growth.target_statistics + 1)) ** 2
     left_out = jax.nn.relu(0.5 - fine.margin(growth.distance))
     sketch, real = jax.nn.sigmoid(coarse.margin(growth.distance)) * batch.inside, batch.canvas.mask
@@ -150,10 +165,15 @@ def _shape_losses(batch: Example, coarse: generator.Outline, fine: generator.Out
 
 
 def _photo_losses(batch: Example, image: Array, fake: list[Maps], real: list[Maps]) -> dict[str, Array]:
-    """Only the blurred photo must match pixel by pixel: grain cannot be predicted, and asking for it gives none."""
+    """Both compare averages: grain cannot be predicted pixel by pixel, and asking for that gives none."""
     hole = batch.canvas.hole
-    features = [_weighted_mean(jnp.abs(a - b), _per_patch(hole, a)) / (_weighted_mean(jnp.abs(b), _per_patch(hole, a)) + 1e-3) for a, b in zip(fake, real, strict=True)]
-    return {
-        "photo": _weighted_mean(jnp.abs(renderer.blur(image - batch.image, 5)), hole[..., None]),
-        "features": jnp.mean(jnp.stack(features)),
-    }
+
+    def strengths(features: Maps) -> Array:
+        weights = _per_patch(hole, features)
+        return jnp.log((jnp.abs(features) * weights).sum(axis=(1, 2)) / weights.sum(axis=(1, 2)) + 1e-2)
+
+    features = [
+        _weighted_mean(jnp.abs(strengths(a) - strengths(b)), jnp.ones(())) for a, b in zip(fake, real, strict=True)
+    ]
+    error = renderer.blur(image - batch.image, 15) / jnp.maximum(renderer.blur(hole[..., None], 15), 0.05)
+    return {"photo": _weighted_mean(jnp.abs(error), hole[..., None]), "features": jnp.mean(jnp.stack(features))}

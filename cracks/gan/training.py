@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from cracks import sheets
 from cracks.gan import examples
 from cracks.gan.layers import STRIDE
+from cracks.gan.renderer import DEVIATION
 from cracks.gan.step import GanStep, LossWeights, Networks
 from cracks.grower import Grower
 from cracks.severity import Stages, measure_set, training_indices
@@ -33,10 +34,15 @@ from rsnet.workdir import Workdir
 log = logging.getLogger(__name__)
 DEFAULTS = "cracks/generator"
 _SHEET_ROWS = 4
+_MOMENTUM = 0.5
+_CRITICS_PACE = 2  # At the generator's rate, they learn too slowly to tell flat paint from a crack.
 
 
 def train(
-    config: settings.ConfigSource, data: files.PathLike, workdir: files.PathLike, overrides: Mapping[str, Any] | None = None
+    config: settings.ConfigSource,
+    data: files.PathLike,
+    workdir: files.PathLike,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Grower:
     """Trains, or resumes, on the images that the set does not hold out."""
     checked = settings.load(config, overrides, DEFAULTS)
@@ -46,8 +52,8 @@ def train(
 
 
 def _check(config: ConfigDict) -> None:
-    if not config.train.crop or config.train.crop % STRIDE:
-        raise RsnetError(f"train.crop must be a positive multiple of {STRIDE}, not {config.train.crop}")
+    if config.train.crop < 2 * STRIDE or config.train.crop % STRIDE:
+        raise RsnetError(f"train.crop must be a multiple of {STRIDE} from {2 * STRIDE}, not {config.train.crop}")
     if parallel.batch_slots(config.train.batch).shape[1] % 2:
         raise RsnetError("crops are paired, so train.batch must be an even number on each device")
     for name, widths in config.model.items():
@@ -62,7 +68,7 @@ def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], w
     cracked = [index for index, severity in zip(indices, severities, strict=True) if severity.saturation]
     dtype, call = compute_dtype(config.train.precision), loop.steps_per_call(config.train)
     step = GanStep(Networks.from_config(config.model, dtype), LossWeights(**config.loss))
-    spec = CropSpec(config.train.crop, STRIDE, Augmentation(flips=True, label_bias=1.0), "float32", call)
+    spec = CropSpec(config.train.crop, STRIDE, Augmentation(flips=True, label_bias=1.0), "float32", call, DEVIATION)
     pipeline = Pipeline(dataset, cracked, Preprocessing(), config, spec)
     slots = parallel.shard(parallel.batch_slots(config.train.batch).astype(np.int32))
     mild = [index for index, severity in zip(indices, severities, strict=True) if untrained.stages.stage(severity) == 1]
@@ -81,12 +87,14 @@ def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], w
     record = {"kind": "crack generator", "stages": untrained.stages.cracks.tolist()}
     with runs.open_run(workdir, config, runs.describe_split(dataset, Split(list(indices), [], [])), record, DEFAULTS):
         log.info("%d cracks; %s, %s", len(cracked), parallel.describe_devices(), dtype)
-        result = loop.fit(loop.Task(step, lambda: first_state(step, config), batches, draw_samples), config.train, workdir)
+        result = loop.fit(
+            loop.Task(step, lambda: first_state(step, config), batches, draw_samples), config.train, workdir
+        )
     return dataclasses.replace(untrained, variables=result.best)
 
 
 def first_state(step: GanStep, config: ConfigDict) -> PyTree:
-    plane = np.zeros((1, 2, STRIDE, STRIDE), np.float32)
+    plane = np.zeros((1, 2, 2 * STRIDE, 2 * STRIDE), np.float32)
     crops = Crop(np.zeros((*plane.shape, 3), np.float32), *[plane] * 4)  # type: ignore[arg-type]
     shapes = jax.eval_shape(examples.make_examples, crops, np.arange(2), 0, 0)
     batch = jax.tree.map(lambda shape: np.zeros(shape.shape[1:], shape.dtype), shapes)
@@ -96,6 +104,10 @@ def first_state(step: GanStep, config: ConfigDict) -> PyTree:
         "renderer": initialise(networks.renderer, next(seeds), batch.canvas),
     }
     inputs = jax.eval_shape(step.critic_inputs, batch, batch.canvas.mask, batch.image)
-    critics = {name: initialise(networks.critic, next(seeds), *(np.zeros(x.shape, x.dtype) for x in inputs[name])) for name in inputs}
-    optimizer, critics_optimizer = (optimizers.start(weights, config.train, momentum=0.5) for weights in (makers, critics))
+    critics = {
+        name: initialise(networks.critic, next(seeds), *(np.zeros(x.shape, x.dtype) for x in inputs[name]))
+        for name in inputs
+    }
+    optimizer = optimizers.start(makers, config.train, _MOMENTUM)
+    critics_optimizer = optimizers.start(critics, config.train, _MOMENTUM, _CRITICS_PACE)
     return {"variables": makers, "optimizer": optimizer, "critics": critics, "critics_optimizer": critics_optimizer}

@@ -13,9 +13,9 @@ from rsnet.ops.bits import Words
 from rsnet.ops.skeleton import thin_words
 
 TIPS, BRANCHES, STEPS = 16, 8, 256
-_PULL = 0.08  # Toward the first heading, per step.
-_PERSISTENCE = 0.5  # Of the turning rate.
-_NOISE_PER_BEND = 1.1
+_PULL = 0.15  # Toward the first heading, per step.
+_PERSISTENCE = 0.3  # Of the turning rate.
+_NOISE_PER_BEND = 1.6  # Makes walks as tortuous as DeepCrack's training skeletons.
 _BORDER = 3  # Pixels. With the crack's own half-thickness, where a tip counts as leaving the image.
 _BRANCH_DELAY = 30  # Steps that tips get ahead of each further branch.
 _SHORTEST_BRANCH = 12
@@ -27,7 +27,13 @@ class Paths(NamedTuple):
 
 
 @jax.jit
-def walk(key: PRNGKeyArray, mask: Bool[Array, "h w"], size: Int[Array, " 2"], gap: Float[Array, ""], half_thickness: Float[Array, ""]) -> Paths:
+def walk(
+    key: PRNGKeyArray,
+    mask: Bool[Array, "h w"],
+    size: Int[Array, " 2"],
+    gap: Float[Array, ""],
+    half_thickness: Float[Array, ""],
+) -> Paths:
     """8-connected paths from the crack's tips and sides that add about `gap` pixels to its skeleton.
 
     `size` is the image's size within a padded `mask`. A walk ends at the border or on meeting a crack; its share

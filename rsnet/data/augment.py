@@ -88,7 +88,7 @@ def cut(
 def _pick_centre(
     key: PRNGKeyArray, fetch: Fetch, size: Int[Array, " 2"], shape: tuple[int, int], draw: Array, settings: Augmentation
 ) -> Float[Array, " 2"]:
-    """A random point in the region, on the label or on a thin structure. Crops overhang the border, as prediction does."""
+    """A random point in the region, on the label or on a thin structure. Crops can overhang the border."""
     margin = jnp.minimum(jnp.array(shape) / 4, size / 2)
     points = margin + jax.random.uniform(key, (_CANDIDATE_CENTRES, 2)) * (size - 2 * margin)
     words = fetch(*points.astype(int).T)

@@ -20,7 +20,9 @@ def signature(photo: Photo, region: Mask) -> Signature:
     """A thumbnail's fine detail at unit length. Lighting and the FOV's rim, which all photos share, are removed."""
     step = max(min(region.shape) // (8 * _SIDE), 1)
     green, inside = (
-        np.asarray(Image.fromarray(plane[::step, ::step].astype(np.float32)).resize((_SIDE, _SIDE), Image.Resampling.BOX))
+        np.asarray(
+            Image.fromarray(plane[::step, ::step].astype(np.float32)).resize((_SIDE, _SIDE), Image.Resampling.BOX)
+        )
         for plane in (photo[..., 1], region)
     )
     detail = (green - ndimage.uniform_filter(green, 3)) * (ndimage.minimum_filter(inside, 3) > 0.99)

@@ -57,14 +57,16 @@ def _load(image: Image.Image, content: bytes, source: files.Source) -> Decoded:
         if sizes[0] == sizes[1]:  # A smaller second page is only a thumbnail.
             raise RsnetError(f"{source}: has several pages; save each as its own file")
     is_lossy = image.format in ("JPEG", "MPO") or image.info.get("compression") == "jpeg" or content[12:16] == b"VP8 "
-    is_deep_colour = image.mode in ("RGB", "RGBA") and image.tile and ";16" in str(image.tile[0].args)
+    is_deep_colour = image.mode in ("RGB", "RGBA") and ";16" in str(getattr(image, "tile", ""))
     stored_orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if image.format == "TIFF" else 1
     if is_deep_colour and image.format in ("PNG", "TIFF"):
         import imagecodecs  # Pillow keeps only the high byte, which leaves 4 bits of 12-bit data.
 
         pixels = imagecodecs.imread(content, codec=image.format.lower())
         pixels = np.moveaxis(pixels, 0, 2) if pixels.shape[0] in (3, 4) and pixels.shape[2] > 4 else pixels
-        orientation = stored_orientation if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
+        orientation = (
+            stored_orientation if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
+        )
         return Decoded(orient(pixels, orientation), None, is_lossy, orientation)
     image.load()  # Pillow turns a TIFF upright here and drops its tag.
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
@@ -144,4 +146,6 @@ def refuse_to_replace(outputs: Iterable[epath.Path], inputs: Iterable[epath.Path
 
     protected = {path.resolve() for path in inputs}
     taken = [path for path in outputs if path.exists() and (path.resolve() in protected or not is_earlier_output(path))]
-    raise_all([f"{path}: is an input or was not written by rsnet, so it is kept; choose another --out" for path in taken])
+    raise_all(
+        [f"{path}: is an input or was not written by rsnet, so it is kept; choose another --out" for path in taken]
+    )

@@ -73,7 +73,7 @@ def _pair_up(root: epath.Path, roles: Roles, split: str | None, listing: Listing
     """The samples of one split in one place. What is wrong goes into `listing`."""
     images = roles["image"]
     # Beside real labels, as in DRIVE and HRF, "mask" means the field of view.
-    is_drive = any(naming.keys(path)[0].endswith(("_training_mask", "_test_mask")) for path in roles["mask"])
+    is_drive = any(re.fullmatch(r"\d\d_(training|test)_mask", naming.keys(path)[0]) for path in roles["mask"])
     if roles["label"] or is_drive:
         labels, fovs = roles["label"], roles["fov"] or roles["mask"]
     else:
@@ -85,7 +85,9 @@ def _pair_up(root: epath.Path, roles: Roles, split: str | None, listing: Listing
     fov_of, fov_problems = naming.pair(images, fovs, "field of view")
     listing.problems += problems + fov_problems
     named = "\n".join(problems)
-    listing.unlabelled += [f"{path}: has no label" for path in images if path not in label_of and str(path) not in named]
+    listing.unlabelled += [
+        f"{path}: has no label" for path in images if path not in label_of and str(path) not in named
+    ]
     unused = set(labels) - set(label_of.values())
     listing.notes += [f"{path}: has no image" for path in sorted(unused) if str(path) not in named]
     return [

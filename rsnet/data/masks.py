@@ -10,7 +10,7 @@ from rsnet.errors import RsnetError
 
 Mask = Bool[np.ndarray, "h w"]
 _MAX_CLASSES = 16  # More distinct values than this are soft edges or JPEG ringing, not classes.
-_LUMA = np.float32([0.299, 0.587, 0.114])
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def read_mask(path: files.PathLike, foreground: str = "") -> Mask:
@@ -68,7 +68,7 @@ def _codes(decoded: Decoded, name: object) -> tuple[np.ndarray, np.ndarray]:
         grey = pixels.astype(np.uint8) if pixels.dtype == bool else pixels
         return grey, grey
     colour = pixels if pixels.dtype == np.uint8 else np.rint(pixels * (255 / pixels.max())).astype(np.uint8)
-    return colour @ np.int32([1 << 16, 1 << 8, 1]), colour @ _LUMA
+    return colour @ np.array([1 << 16, 1 << 8, 1], np.int32), colour @ _LUMA
 
 
 def _few_values(codes: np.ndarray) -> list[float] | None:

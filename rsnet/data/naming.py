@@ -112,7 +112,12 @@ def output_stems(names: Sequence[str]) -> list[str]:
     """A distinct stem for each file's outputs: its own or, where those clash, its folders and extension too."""
     paths = [epath.Path(name) for name in names]
     choices = [
-        [stem(path.name), f"{path.parent.name}_{stem(path.name)}", f"{path.parent.name}_{path.name}", f"{i}_{path.name}"]
+        [
+            stem(path.name),
+            f"{path.parent.name}_{stem(path.name)}",
+            f"{path.parent.name}_{path.name}",
+            f"{i}_{path.name}",
+        ]
         for i, path in enumerate(paths)
     ]
     levels = [0] * len(paths)
@@ -127,7 +132,8 @@ def output_stems(names: Sequence[str]) -> list[str]:
 
 def expand_all(inputs: Sequence[files.PathLike]) -> tuple[list[epath.Path], list[str]]:
     """Each image once, and the problems with inputs that give none."""
-    found, problems = {}, []
+    found: dict[epath.Path, epath.Path] = {}
+    problems = []
     for given in inputs:
         try:
             found |= {path.resolve(): path for path in expand(given)}

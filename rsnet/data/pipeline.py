@@ -46,6 +46,7 @@ class CropSpec(NamedTuple):
     augmentation: augment.Augmentation
     dtype: str
     steps_per_call: int
+    deviation: float = 0  # If given, divides pixels in place of each image's own standard deviation.
 
 
 @functools.partial(parallel.pmap, in_axes=(0, None, None), static_broadcasted_argnums=(3, 4))
@@ -61,7 +62,8 @@ def _sample(pool: Pool, seed: int, step: int, spec: CropSpec, shape: tuple[int, 
             index = jnp.where(inside, pool.starts[image] + rows * size[1] + columns, 0)
             return jnp.where(inside, pool.words.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), 0)
 
-        cut = augment.cut(key, fetch, size, pool.moments[image], shape, not spec.side, spec.augmentation)
+        moments = pool.moments[image].at[1].set(spec.deviation) if spec.deviation else pool.moments[image]
+        cut = augment.cut(key, fetch, size, moments, shape, not spec.side, spec.augmentation)
         return jax.tree.map(lambda part: part.astype(spec.dtype), cut)
 
     batch = jax.vmap(crop, (None, 0, 0))

@@ -21,6 +21,7 @@ from rsnet.ops import resizing, tiles
 
 LABEL_SHIFT, LABEL_LEVELS = 24, 31
 SKELETON_BIT, THIN_BIT, REGION_BIT = 29, 30, 31
+INSIDE_FROM = 0.501  # A resized pixel's share of the region. At exactly a half, rounding would decide.
 Size = tuple[int, int]
 BothTaps = tuple[resizing.Taps, resizing.Taps]
 
@@ -92,12 +93,16 @@ def _resample_photo(pixels: UInt8[Array, "h w 3"], taps: BothTaps) -> UInt8[Arra
 
 @jax.jit
 def _pack(
-    pixels: UInt8[Array, "h w 3"], region: Array, label: Array | None, marks: tuple[Array, Array] | None, taps: BothTaps | None
+    pixels: UInt8[Array, "h w 3"],
+    region: Array,
+    label: Array | None,
+    marks: tuple[Array, Array] | None,
+    taps: BothTaps | None,
 ) -> tuple[UInt32[Array, "h w"], Float[Array, "2 3"]]:
     def share(mask: Array) -> Array:
         return mask if taps is None else resizing.resample(mask, *taps)
 
-    inside = share(region) > 0.5
+    inside = share(region) > INSIDE_FROM
     fields = {8 * channel: pixels[..., channel] for channel in range(3)} | {REGION_BIT: inside}
     if label is not None:
         fields[LABEL_SHIFT] = jnp.round(share(label) * float(LABEL_LEVELS))
@@ -125,5 +130,5 @@ def soft_label(words: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 def standardise(words: UInt32[Array, "*shape"], moments: Float[Array, "2 3"]) -> Float[Array, "*shape 3"]:
     """The network's input: standardised inside the region and zero outside, whatever the surround or padding."""
-    colour = (words[..., None] >> np.uint32([0, 8, 16])) & 255
+    colour = (words[..., None] >> np.array([0, 8, 16], np.uint32)) & 255
     return (colour.astype(jnp.float32) - moments[0]) / moments[1] * flag(words, REGION_BIT)[..., None]

@@ -32,7 +32,14 @@ def subjects(dataset: Dataset) -> list[int]:
     return [lowest.setdefault(joined[index], index) for index in range(len(dataset))]
 
 
-def make_split(dataset: Dataset, folds: int = 0, fold: int = 0, val_fraction: float = 0.15, seed: int = 0, fold_train_only: bool = False) -> Split:
+def make_split(
+    dataset: Dataset,
+    folds: int = 0,
+    fold: int = 0,
+    val_fraction: float = 0.15,
+    seed: int = 0,
+    fold_train_only: bool = False,
+) -> Split:
     """With `folds`, cross-validates over all images. Without, keeps the set's own split and fills in what it lacks."""
     subject = subjects(dataset)
     given = [None if folds else sample.split for sample in dataset.samples]
@@ -47,7 +54,7 @@ def make_split(dataset: Dataset, folds: int = 0, fold: int = 0, val_fraction: fl
     groups = list(members.values())
     np.random.default_rng(seed).shuffle(groups)  # type: ignore[arg-type]
 
-    if folds or not any(given):
+    if not (test or val):
         count = folds or min(_DEFAULT_FOLDS, len(groups))
         if not fold < count <= len(groups):
             raise RsnetError(f"cannot hold out fold {fold} (counted from 0) of {count}, from {len(groups)} subjects")

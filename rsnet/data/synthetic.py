@@ -19,7 +19,10 @@ def draw_vessels(seed: int, size: int = 384) -> tuple[images.Photo, Mask]:
     canvas = Image.new("F", (size * _OVERSAMPLING,) * 2)
     pen, origin = ImageDraw.Draw(canvas), size * random.uniform(0.35, 0.65, 2)
     widths = np.geomspace(18, 5, _TRUNKS) * min(size / 384, 1) ** 0.5
-    tips = [(origin, 2 * np.pi * i / _TRUNKS + random.normal(0, 0.3), width) for i, width in enumerate(random.permutation(widths))]
+    tips = [
+        (origin, 2 * np.pi * i / _TRUNKS + random.normal(0, 0.3), width)
+        for i, width in enumerate(random.permutation(widths))
+    ]
     while tips:
         point, heading, width = tips.pop()
         turn = 0.0
@@ -31,7 +34,13 @@ def draw_vessels(seed: int, size: int = 384) -> tuple[images.Photo, Mask]:
             for centre in np.linspace(start, point, 4):
                 pen.circle(tuple(centre * _OVERSAMPLING), width * _OVERSAMPLING / 2, fill=1)
             if width > 2 and random.random() < 0.04:
-                tips.append((point, heading + random.choice([-1, 1]) * random.uniform(0.6, 1.3), min(width * 0.6, random.uniform(1.5, 4))))
+                tips.append(
+                    (
+                        point,
+                        heading + random.choice([-1, 1]) * random.uniform(0.6, 1.3),
+                        min(width * 0.6, random.uniform(1.5, 4)),
+                    )
+                )
     cover = np.asarray(canvas.reduce(_OVERSAMPLING))
     radius = np.hypot(*(np.indices((size, size)) - size / 2)) / (0.48 * size)
     mottle = ndimage.gaussian_filter(random.normal(size=(size, size)), 5)
@@ -42,7 +51,10 @@ def draw_vessels(seed: int, size: int = 384) -> tuple[images.Photo, Mask]:
 
 def write_set(folder: files.PathLike, count: int, size: int = 384) -> None:
     """Writes `images/` and `masks/`."""
-    paths = [[epath.Path(folder) / kind / f"synthetic_{seed:02}.png" for kind in ("images", "masks")] for seed in range(count)]
+    paths = [
+        [epath.Path(folder) / kind / f"synthetic_{seed:02}.png" for kind in ("images", "masks")]
+        for seed in range(count)
+    ]
     images.refuse_to_replace([path for pair in paths for path in pair], [])
     for seed, pair in enumerate(paths):
         for path, pixels in zip(pair, draw_vessels(seed, size), strict=True):

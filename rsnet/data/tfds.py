@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 from PIL import Image
+from tensorflow_datasets.proto import tf_example_pb2
 
 from rsnet import files
 from rsnet.data import layouts, public_sets
@@ -16,7 +17,11 @@ from rsnet.data.dataset import read_example
 from rsnet.data.samples import SPLIT_WORDS, Listing, Sample
 from rsnet.errors import RsnetError, raise_all
 
-_FEATURES = {"image": ("image",), "label": ("mask", "segmentation_mask", "segmentation", "annotation", "label"), "fov": ("fov",)}
+_FEATURES = {
+    "image": ("image",),
+    "label": ("mask", "segmentation_mask", "segmentation", "annotation", "label"),
+    "fov": ("fov",),
+}
 _IMAGES_PER_SHARD = 64
 _UNSPLIT = "unsplit"
 
@@ -24,7 +29,7 @@ tfds.core.utils.gcs_utils._is_gcs_disabled = True  # Or TFDS asks Google Cloud S
 
 
 class Builder(tfds.core.dataset_builder.ShardBasedBuilder):
-    """Builds `rsnet/<set>` from a local download. Writing shard by shard avoids TFDS's shuffler, which needs TensorFlow."""
+    """Builds `rsnet/<set>` from a local download. It goes shard by shard, since the shuffler needs TensorFlow."""
 
     name = "rsnet"
     VERSION = tfds.core.Version("1.0.0")
@@ -36,7 +41,10 @@ class Builder(tfds.core.dataset_builder.ShardBasedBuilder):
 
     def _info(self) -> tfds.core.DatasetInfo:
         channels = {"image": 3, "mask": 1} | ({"fov": 1} if any(sample.fov for sample in self._samples) else {})
-        pictures = {name: tfds.features.Image(shape=(None, None, count), encoding_format="png") for name, count in channels.items()}
+        pictures = {
+            name: tfds.features.Image(shape=(None, None, count), encoding_format="png")
+            for name, count in channels.items()
+        }
         texts = {name: tfds.features.Text() for name in ("name", "group")}
         return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(pictures | texts))
 
@@ -45,7 +53,10 @@ class Builder(tfds.core.dataset_builder.ShardBasedBuilder):
         for sample in self._samples:
             splits.setdefault(sample.split or _UNSPLIT, []).append(sample)
         return {
-            split: [functools.partial(self._shard, own[i : i + _IMAGES_PER_SHARD]) for i in range(0, len(own), _IMAGES_PER_SHARD)]
+            split: [
+                functools.partial(self._shard, own[i : i + _IMAGES_PER_SHARD])
+                for i in range(0, len(own), _IMAGES_PER_SHARD)
+            ]
             for split, own in splits.items()
         }
 
@@ -55,7 +66,10 @@ class Builder(tfds.core.dataset_builder.ShardBasedBuilder):
             pictures = {"image": photo, "mask": label * np.uint8(255)}
             if "fov" in self.info.features:
                 pictures["fov"] = (np.ones_like(label) if region is None else region) * np.uint8(255)
-            return {name: _png(pixels) for name, pixels in pictures.items()} | {"name": sample.name, "group": sample.group or ""}
+            return {name: _png(pixels) for name, pixels in pictures.items()} | {
+                "name": sample.name,
+                "group": sample.group or "",
+            }
 
         for example in files.map_ahead(encode, samples):
             if isinstance(example, RsnetError):
@@ -92,7 +106,11 @@ class _Field:
     origin: str
 
     def read_bytes(self) -> bytes:
-        return self.records[self.index].features.feature[self.feature].bytes_list.value[0]
+        return (
+            tf_example_pb2.Example.FromString(self.records[self.index])
+            .features.feature[self.feature]
+            .bytes_list.value[0]
+        )
 
     def __str__(self) -> str:
         return f"{self.origin}/{self.feature}"
@@ -102,24 +120,33 @@ def list_prepared(name: str) -> Listing:
     """`name` is a prepared set's name in `TFDS_DATA_DIR`, or its folder. Nothing is downloaded."""
     try:
         is_folder = (tfds.core.Path(name) / "dataset_info.json").exists()
-        builder = tfds.builder_from_directory(name) if is_folder else tfds.core.read_only_builder.builder_from_files(name)
-        splits = builder.as_data_source(deserialize_method=tfds.decode.DeserializeMethod.DESERIALIZE_NO_DECODE)
+        builder = (
+            tfds.builder_from_directory(name) if is_folder else tfds.core.read_only_builder.builder_from_files(name)
+        )
+        splits = builder.as_data_source(deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES)
     except (ValueError, OSError, NotImplementedError) as error:
         raise RsnetError(f"tfds:{name}: not a set prepared as array_record ({str(error).splitlines()[0]})") from error
     features = builder.info.features
     pictures = [key for key in features.keys() if isinstance(features[key], tfds.features.Image)]  # noqa: SIM118
     image, label, fov = (next((key for key in keys if key in pictures), None) for keys in _FEATURES.values())
     if not (image and label):
-        raise RsnetError(f"tfds:{name}: needs the image features image and mask, but has {', '.join(pictures) or 'none'}")
+        raise RsnetError(
+            f"tfds:{name}: needs the image features image and mask, but has {', '.join(pictures) or 'none'}"
+        )
     listing = Listing()
-    source = next((known for known in public_sets.NAMES if builder.info.full_name.startswith(f"rsnet/{known.lower()}/")), "")
+    source = next(
+        (known for known in public_sets.NAMES if builder.info.full_name.startswith(f"rsnet/{known.lower()}/")), ""
+    )
     for split, records in splits.items():
         for index in range(len(records)):
             own_name, group = (
-                _Field(records, index, key, "").read_bytes().decode() if builder.name == "rsnet" else "" for key in ("name", "group")
+                _Field(records, index, key, "").read_bytes().decode() if builder.name == "rsnet" else ""
+                for key in ("name", "group")
             )
             sample_name = own_name or f"{split}/{index}"
             fields = [_Field(records, index, key, f"tfds:{name}/{sample_name}") for key in (image, label, fov) if key]
             region = fields[2] if fov else None
-            listing.samples.append(Sample(sample_name, fields[0], fields[1], region, SPLIT_WORDS.get(split), group or None, source))
+            listing.samples.append(
+                Sample(sample_name, fields[0], fields[1], region, SPLIT_WORDS.get(split), group or None, source)
+            )
     return listing

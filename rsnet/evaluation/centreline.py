@@ -37,7 +37,9 @@ def trace(mask: Mask) -> Centreline:
         return Centreline(points, np.zeros(0), np.zeros(0), np.zeros((0, 2)), 0, 0)
     nearby = _nearby(points)
     centres = nearby @ points
-    down, both, across = (nearby @ (points[:, a] * points[:, b]) - centres[:, a] * centres[:, b] for a, b in ((0, 0), (0, 1), (1, 1)))
+    down, both, across = (
+        nearby @ (points[:, a] * points[:, b]) - centres[:, a] * centres[:, b] for a, b in ((0, 0), (0, 1), (1, 1))
+    )
     angle = np.arctan2(2 * both, down - across) / 2  # Of the covariance's leading eigenvector.
     directions = np.stack([np.cos(angle), np.sin(angle)], axis=1)
     # An 8-connected line has one pixel for each step along its major axis.
@@ -49,7 +51,8 @@ def trace(mask: Mask) -> Centreline:
     normals = directions[:, ::-1] * [1, -1]
     chords = _reach(mask, points, normals, radii) + _reach(mask, points, -normals, radii)
     widths = nearby @ np.minimum(chords, 2 * radii + 1)
-    branches = _pieces(points[exits > 2], 2.9)[0]
+    # Thinning splits a crossing into junctions that lie within the structure's own width of each other.
+    branches = _pieces(points[exits > 2], np.maximum(1.5 * radii[exits > 2], 2.9))[0]
     return Centreline(points, lengths, widths, directions, int(ends.sum()), branches)
 
 
@@ -62,14 +65,19 @@ def _points_and_exits(skeleton: Mask) -> tuple[Points, Int[np.ndarray, " n"]]:
     return points, np.where(ring.sum(axis=1) >= 4, np.maximum(exits, 3), exits)
 
 
-def _links(points: Points, radius: float) -> sparse.csr_array:
-    pairs = spatial.KDTree(points).query_pairs(radius, output_type="ndarray")
+def _links(points: Points, radius: float | np.ndarray) -> sparse.csr_array:
+    """Which points are within `radius`, which may be one per point, of each other."""
+    pairs = spatial.KDTree(points).query_pairs(np.max(radius), output_type="ndarray")
+    reach = np.broadcast_to(radius, len(points))[pairs].max(axis=1)
+    pairs = pairs[np.linalg.norm(points[pairs[:, 0]] - points[pairs[:, 1]], axis=1) <= reach]
     links = sparse.csr_array((np.ones(len(pairs), bool), pairs.T), shape=(len(points), len(points)))
     return links + links.T + sparse.eye_array(len(points), dtype=bool)
 
 
-def _pieces(points: Points, radius: float) -> tuple[int, Int[np.ndarray, " n"]]:
-    return csgraph.connected_components(_links(points, radius), directed=False) if len(points) else (0, np.zeros(0, int))
+def _pieces(points: Points, radius: float | np.ndarray) -> tuple[int, Int[np.ndarray, " n"]]:
+    return (
+        csgraph.connected_components(_links(points, radius), directed=False) if len(points) else (0, np.zeros(0, int))
+    )
 
 
 def _nearby(points: Points) -> sparse.csr_array:

@@ -59,11 +59,15 @@ def count(
     size = label.shape[0], label.shape[1]
     truth, scored = jnp.asarray(tiles.pad_to_bucket(label)), upload_region(region, size)
     prediction, cut = jnp.asarray(padded_prediction), min(max(math.ceil(threshold * LEVELS), 1), LEVELS - 1)
-    histogram = _histogram(prediction, truth, scored, upload_region(None, size), threshold, cut, widths.thin, widths.thick)
+    histogram = _histogram(
+        prediction, truth, scored, upload_region(None, size), threshold, cut, widths.thin, widths.thick
+    )
     centrelines = _centrelines(prediction, truth, scored, threshold) if with_centrelines else np.zeros((2, 2))
     fine = np.asarray(histogram).astype(np.int64)
     confusion = np.stack([fine[:, :cut].sum(axis=1), fine[:, cut:].sum(axis=1)], axis=1)
-    counts = Counts(confusion, fine.reshape(_CLASSES, CURVE_LEVELS, -1).sum(axis=2), np.asarray(centrelines).astype(np.int64))
+    counts = Counts(
+        confusion, fine.reshape(_CLASSES, CURVE_LEVELS, -1).sum(axis=2), np.asarray(centrelines).astype(np.int64)
+    )
     return counts, np.stack([fine[0], fine[1:].sum(axis=0)])
 
 

@@ -78,7 +78,9 @@ def select(model: Model, dataset: Dataset, split: str) -> list[int]:
     used = {digest for name, digests in model.seen.items() if name != "test" and split == "test" for digest in digests}
     unseen = [i for i in chosen if dataset.facts[i].digest not in used]
     if not unseen:
-        raise RsnetError(f"the data has no {split} images{' that the model has not seen' * bool(chosen)}; use --split all")
+        raise RsnetError(
+            f"the data has no {split} images{' that the model has not seen' * bool(chosen)}; choose another --split"
+        )
     if len(unseen) < len(chosen):
         log.warning("left out %d images that the model was trained or validated on", len(chosen) - len(unseen))
     return unseen
@@ -99,11 +101,15 @@ def evaluate(
     """Pooled and mean scores. `out` gets them as JSON, with a CSV row and an error map per image."""
     segmenter = configure(model, threshold, flips)
     trained_with = segmenter.config["data"]
-    dataset = data if isinstance(data, Dataset) else Dataset(
-        data,
-        "yes" if segmenter.design.preprocessing.fundus else "no",
-        trained_with["foreground"] if foreground is None else foreground,
-        skip_unlabelled or trained_with["skip_unlabelled"],
+    dataset = (
+        data
+        if isinstance(data, Dataset)
+        else Dataset(
+            data,
+            "yes" if segmenter.design.preprocessing.fundus else "no",
+            trained_with["foreground"] if foreground is None else foreground,
+            skip_unlabelled or trained_with["skip_unlabelled"],
+        )
     )
     indices = select(segmenter, dataset, split)
     stems = dict(zip(indices, naming.output_stems([dataset.samples[i].name for i in indices]), strict=True))
@@ -114,8 +120,12 @@ def evaluate(
 
     tally = tally_model(segmenter, dataset, indices, widths, inspect=None if out is None else draw)
     given = {dataset.samples[index].fov is not None for index in indices}
-    regions = sorted({"given FOV" if has_fov else "estimated FOV" if dataset.is_fundus else "whole image" for has_fov in given})
-    return conclude(tally, out, split=split, region=" or ".join(regions), threshold=segmenter.threshold, flips=segmenter.flips)
+    regions = sorted(
+        {"given FOV" if has_fov else "estimated FOV" if dataset.is_fundus else "whole image" for has_fov in given}
+    )
+    return conclude(
+        tally, out, split=split, region=" or ".join(regions), threshold=segmenter.threshold, flips=segmenter.flips
+    )
 
 
 def default_out(model: files.PathLike, data: files.PathLike, split: str) -> epath.Path | None:

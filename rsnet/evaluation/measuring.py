@@ -1,11 +1,12 @@
 """Lengths, widths and counts of the structures in a mask."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from etils import epath
 from jaxtyping import ArrayLike
+from PIL import Image
 from scipy import ndimage, spatial
 
 from rsnet import files, parallel
@@ -27,7 +28,9 @@ def parse_pixel_size(text: str | None) -> tuple[float, str]:
         return 1.0, "px"
     match = re.fullmatch(r"\s*(\d*\.?\d+(?:e-?\d+)?)\s*(nm|um|[µμ]m|mm|cm|m|in)\s*", str(text))
     if not match or not float(match[1]):
-        raise RsnetError(f"the pixel size must be a positive number and nm, um, mm, cm, m or in, such as 0.1mm, not {text!r}")
+        raise RsnetError(
+            f"the pixel size must be a positive number and nm, um, mm, cm, m or in, such as 0.1mm, not {text!r}"
+        )
     return float(match[1]), re.sub("[µμ]", "u", match[2])
 
 
@@ -42,10 +45,12 @@ def measure(
     return _summarise(structure, region, trace(structure), parse_pixel_size(pixel_size), widths)
 
 
-def _summarise(mask: masks.Mask, region: masks.Mask | None, line: Centreline, pixel: tuple[float, str], widths: Widths) -> Measures:
+def _summarise(
+    mask: masks.Mask, region: masks.Mask | None, line: Centreline, pixel: tuple[float, str], widths: Widths
+) -> Measures:
     size, unit = pixel
     area, bins = np.count_nonzero(mask), pictures.bins_of(mask, widths)[*line.points.T]
-    statistics = {
+    statistics: dict[str, Callable[[], float]] = {
         "mean": lambda: np.average(line.widths, weights=line.lengths),
         "p95": lambda: np.percentile(line.widths, 95, weights=line.lengths, method="inverted_cdf"),
         "max": line.widths.max,
@@ -80,7 +85,9 @@ def measure_files(
     raise_all(problems or ([] if paths else ["the folders hold no masks"]))
     fov_of = {} if fov is None else naming.partners(paths, fov, "field of view")
     stems = naming.output_stems([str(path) for path in paths])
-    picture_of = {} if out is None else {p: epath.Path(out) / f"{s}_widths.png" for p, s in zip(paths, stems, strict=True)}
+    picture_of = (
+        {} if out is None else {p: epath.Path(out) / f"{s}_widths.png" for p, s in zip(paths, stems, strict=True)}
+    )
     images.refuse_to_replace(picture_of.values(), paths)
 
     def measure_one(path: epath.Path) -> Measures:
@@ -98,7 +105,7 @@ def measure_files(
     return rows
 
 
-def _colour_by_width(mask: masks.Mask, line: Centreline, pixel: tuple[float, str]) -> "pictures.Image.Image":
+def _colour_by_width(mask: masks.Mask, line: Centreline, pixel: tuple[float, str]) -> Image.Image:
     edges = np.array([0, 2, 3, 5, 8, 13, 21]) * max(round(line.widths.max(initial=0) / 40), 1)
     classes = np.zeros(mask.shape, np.uint8)
     if len(line.points):

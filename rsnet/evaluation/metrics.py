@@ -84,11 +84,15 @@ class Tally:
 
     def merge(self, other: "Tally") -> "Tally":
         both = self.has_probabilities and other.has_probabilities
-        return Tally(self.widths, self.images | other.images, self.areas | other.areas, self.histograms + other.histograms, both)
+        return Tally(
+            self.widths, self.images | other.images, self.areas | other.areas, self.histograms + other.histograms, both
+        )
 
     def rows(self) -> list[Scores]:
         definition = self.widths.definition
-        return [{"image": name} | scores(self.images[name], self.areas[name], definition) for name in sorted(self.images)]
+        return [
+            {"image": name} | scores(self.images[name], self.areas[name], definition) for name in sorted(self.images)
+        ]
 
     def summary(self) -> Scores:
         rows, area = self.rows(), auc(self.histograms) if self.has_probabilities else None

@@ -16,7 +16,10 @@ from rsnet.evaluation.counts import Widths
 from rsnet.ops import tiles
 
 BIN_COLOURS = {"thin": "#ff3b6b", "medium": "#ffb000", "thick": "#7be04a"}
-ERROR_COLOURS = {f"missed {name}": colour for name, colour in BIN_COLOURS.items()} | {"found": "#e6e6e6", "false": "#3b9dff"}
+ERROR_COLOURS = {f"missed {name}": colour for name, colour in BIN_COLOURS.items()} | {
+    "found": "#e6e6e6",
+    "false": "#3b9dff",
+}
 
 
 def bins_of(mask: Mask, widths: Widths) -> UInt8[np.ndarray, "h w"]:

@@ -47,7 +47,7 @@ def confusion_at_precision(curve: Curve, precision: float) -> Float[np.ndarray, 
 
 
 def ods_and_ois(curves: Sequence[Curve]) -> dict[str, float]:
-    """Dice at the best threshold for the whole set, and the mean of each image's best. Both are tuned on the scored images."""
+    """Dice at the set's best threshold, and the mean of each image's best. Both are tuned on the scored images."""
     return {
         "ods": float(dice_curve(np.sum(curves, axis=0)).max()),
         "ois": float(np.mean([dice_curve(curve).max() for curve in curves])),

@@ -4,11 +4,7 @@ A bundle is a NumPy `.npz` archive: one array per weight, and a JSON header. Rea
 """
 
 import dataclasses
-import io
-import json
 import logging
-import zipfile
-import zlib
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
@@ -84,7 +80,9 @@ def _from_run(workdir: Workdir) -> Model:
 
 def seen_images(split: dict[str, Any]) -> dict[str, list[str]]:
     """Digests by split, from a run's saved split. File names stay behind, since they can identify patients."""
-    return {name: [row["digest"] for row in split["images"] if row["split"] == name] for name in ("train", "val", "test")}
+    return {
+        name: [row["digest"] for row in split["images"] if row["split"] == name] for name in ("train", "val", "test")
+    }
 
 
 def _ensemble(models: list[Model], folder: epath.Path) -> Model:
@@ -126,4 +124,6 @@ def write_weights(path: epath.Path, kind: str, header: dict[str, Any], weights: 
 
 def read_weights(path: epath.Path, kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
     header, arrays = files.read_arrays(path, kind)
-    return header, traverse_util.unflatten_dict({name: array.astype(np.float32) for name, array in arrays.items()}, sep="/")
+    return header, traverse_util.unflatten_dict(
+        {name: array.astype(np.float32) for name, array in arrays.items()}, sep="/"
+    )

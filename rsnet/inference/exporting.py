@@ -9,7 +9,12 @@ from rsnet.inference.predict import configure
 
 
 def export(
-    model: ModelSource, out: files.PathLike, *, half: bool = False, threshold: float | None = None, flips: bool | None = None
+    model: ModelSource,
+    out: files.PathLike,
+    *,
+    half: bool = False,
+    threshold: float | None = None,
+    flips: bool | None = None,
 ) -> epath.Path:
     """Writes ONNX if `out` ends in `.onnx`, and else a bundle. An existing file is never replaced."""
     path = epath.Path(out)

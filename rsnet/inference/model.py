@@ -98,7 +98,7 @@ class Model:
 @functools.partial(jax.jit, static_argnames="architecture")
 def forward(architecture: Architecture, variables: PyTree, x: Float[Array, "b h w 3"]) -> Float[Array, "b h w"]:
     """Logits. Compiled apart from the cheap steps around it, once per tile shape."""
-    return architecture.build().apply(variables, x, train=False)[..., 0]  # type: ignore[call-overload]
+    return architecture.build().apply(variables, x, train=False)[..., 0]
 
 
 def _flip(tile: Array, flip: tuple[bool, bool]) -> Array:
@@ -107,14 +107,24 @@ def _flip(tile: Array, flip: tuple[bool, bool]) -> Array:
 
 @functools.partial(jax.jit, static_argnames=("flip", "shape", "dtype"))
 def _cut(
-    words: UInt32[Array, "h w"], moments: Array, corner: tuple[int, int], flip: tuple[bool, bool], shape: tuple[int, int], dtype: str
+    words: UInt32[Array, "h w"],
+    moments: Array,
+    corner: tuple[int, int],
+    flip: tuple[bool, bool],
+    shape: tuple[int, int],
+    dtype: str,
 ) -> Float[Array, "1 tile_h tile_w 3"]:
     return preprocessing.standardise(_flip(lax.dynamic_slice(words, corner, shape), flip), moments).astype(dtype)[None]
 
 
 @functools.partial(jax.jit, static_argnames="flip", donate_argnames="total")
 def _blend(
-    total: Float[Array, "h w"], logits: Array, corner: tuple[int, int], flip: tuple[bool, bool], down: Array, across: Array
+    total: Float[Array, "h w"],
+    logits: Array,
+    corner: tuple[int, int],
+    flip: tuple[bool, bool],
+    down: Array,
+    across: Array,
 ) -> Float[Array, "h w"]:
     weighted = jax.nn.sigmoid(_flip(logits[0], flip)) * down[:, None] * across
     return lax.dynamic_update_slice(total, lax.dynamic_slice(total, corner, weighted.shape) + weighted, corner)

@@ -12,7 +12,16 @@ from onnx import helper, numpy_helper
 # The network is traced once with these primes as its height and width, in strides. Every other length is a
 # product of small numbers, so a shape shows by its factors how it depends on the image's size.
 _PRIMES = (10_007, 10_009)
-_SAME = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "max": "Max", "lt": "Less", "gt": "Greater", "logistic": "Sigmoid"}
+_SAME = {
+    "add": "Add",
+    "sub": "Sub",
+    "mul": "Mul",
+    "div": "Div",
+    "max": "Max",
+    "lt": "Less",
+    "gt": "Greater",
+    "logistic": "Sigmoid",
+}
 _CALLS = ("jit", "custom_jvp_call", "custom_vjp_call")
 Value = str | np.ndarray
 
@@ -49,17 +58,21 @@ def translate(graph: Graph, network: Callable[[jax.Array], jax.Array], stride: i
     def shape(traced: Sequence[int]) -> Value:
         lengths: Value = np.array(traced, np.int64)
         uses = [lengths % prime == 0 for prime in _PRIMES]  # type: ignore[str-format]
-        lengths = lengths // np.prod([np.where(used, prime, 1) for used, prime in zip(uses, _PRIMES, strict=True)], axis=0)
+        lengths = lengths // np.prod(
+            [np.where(used, prime, 1) for used, prime in zip(uses, _PRIMES, strict=True)], axis=0
+        )
         for used, side in zip(uses, sides, strict=True):
             lengths = graph("Mul", lengths, graph("Where", used, side, 1))
         return lengths
 
     def run(traced: core.ClosedJaxpr, *arguments: Value) -> list[Value]:
         jaxpr = traced.jaxpr
-        values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*map(np.asarray, traced.consts), *arguments), strict=True))
+        values = dict(
+            zip((*jaxpr.constvars, *jaxpr.invars), (*map(np.asarray, traced.consts), *arguments), strict=True)
+        )
 
         def read(variable: Any) -> Value:
-            return np.asarray(variable.val, variable.aval.dtype) if isinstance(variable, core.Literal) else values[variable]
+            return np.asarray(variable.val, variable.aval.dtype) if hasattr(variable, "val") else values[variable]
 
         for equation in jaxpr.eqns:
             inputs, options = [read(variable) for variable in equation.invars], equation.params
@@ -74,7 +87,9 @@ def translate(graph: Graph, network: Callable[[jax.Array], jax.Array], stride: i
     return str(run(jax.make_jaxpr(network)(example), images)[0])
 
 
-def _operation(graph: Graph, equation: core.JaxprEqn, inputs: list[Value], shape: Callable[[Sequence[int]], Value]) -> Value:
+def _operation(
+    graph: Graph, equation: core.JaxprEqn, inputs: list[Value], shape: Callable[[Sequence[int]], Value]
+) -> Value:
     name, options = equation.primitive.name, equation.params
     result: Any = equation.outvars[0].aval
     if name in _SAME:
@@ -87,7 +102,9 @@ def _operation(graph: Graph, equation: core.JaxprEqn, inputs: list[Value], shape
             aligned = [next(kept) if axis in options["broadcast_dimensions"] else 1 for axis in range(result.ndim)]
             return graph("Expand", graph("Reshape", inputs[0], shape(aligned)), shape(result.shape))
         case "slice":
-            return graph("Slice", inputs[0], np.array(options["start_indices"], np.int64), shape(options["limit_indices"]))
+            return graph(
+                "Slice", inputs[0], np.array(options["start_indices"], np.int64), shape(options["limit_indices"])
+            )
         case "transpose":
             return graph("Transpose", inputs[0], perm=options["permutation"])
         case "concatenate":
@@ -101,6 +118,13 @@ def _operation(graph: Graph, equation: core.JaxprEqn, inputs: list[Value], shape
         case "dot_general":
             return graph("MatMul", *inputs)
         case "conv_general_dilated":
-            x, kernel = graph("Transpose", inputs[0], perm=(0, 3, 1, 2)), graph("Transpose", inputs[1], perm=(3, 2, 0, 1))
-            return graph("Transpose", graph("Conv", x, kernel, pads=np.transpose(options["padding"]).ravel().tolist()), perm=(0, 2, 3, 1))
+            x, kernel = (
+                graph("Transpose", inputs[0], perm=(0, 3, 1, 2)),
+                graph("Transpose", inputs[1], perm=(3, 2, 0, 1)),
+            )
+            return graph(
+                "Transpose",
+                graph("Conv", x, kernel, pads=np.transpose(options["padding"]).ravel().tolist()),
+                perm=(0, 2, 3, 1),
+            )
     raise NotImplementedError(f"no ONNX form for {name}")

@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from rsnet import files
-from rsnet.data.preprocessing import Preprocessing
+from rsnet.data.preprocessing import INSIDE_FROM, Preprocessing
 from rsnet.inference.model import FLIPS, Model
 from rsnet.inference.onnx_graph import Graph, translate
 from rsnet.ops.tiles import QUANTUM
@@ -31,7 +31,7 @@ def to_onnx(model: Model) -> onnx.ModelProto:
         if settings.blur:
             pixels = g("Floor", g("Add", _resize(g, pixels, native), 0.5))
         else:
-            inside = g.cast(g("Greater", _resize(g, region, scaled), 0.5), np.float32)
+            inside = g.cast(g("Greater", _resize(g, region, scaled), INSIDE_FROM), np.float32)
 
     def mean_inside(values: str) -> str:
         return g("Div", _sum_over_image(g, g("Mul", values, inside)), g("Max", _sum_over_image(g, inside), 1.0))
@@ -43,7 +43,12 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     probability = g("Slice", _average(g, model, x), [0, 0], size, _SIDES)
     if scaled is not None and not settings.blur:
         probability = _resize(g, probability, native)
-    g("GreaterOrEqual", g("Squeeze", g("Mul", probability, region), [0, 1], name="probability"), model.threshold, name="mask")
+    g(
+        "GreaterOrEqual",
+        g("Squeeze", g("Mul", probability, region), [0, 1], name="probability"),
+        model.threshold,
+        name="mask",
+    )
 
     describe, sides = helper.make_tensor_value_info, ["height", "width"]
     inputs = [describe("image", TensorProto.UINT8, [*sides, 3]), describe("fov", TensorProto.BOOL, [None, None])]
@@ -96,10 +101,14 @@ def _average(g: Graph, model: Model, x: str) -> str:
 
     def flip(values: str, axes: tuple[bool, bool]) -> str:
         chosen = _SIDES[list(axes)]
-        return g("Slice", values, *(np.full(len(chosen), at) for at in (-1, -(2**62))), chosen, np.full(len(chosen), -1)) if any(axes) else values
+        return (
+            g("Slice", values, *(np.full(len(chosen), at) for at in (-1, -(2**62))), chosen, np.full(len(chosen), -1))
+            if any(axes)
+            else values
+        )
 
     def logits(variables: dict, images: jax.Array) -> jax.Array:
-        return architecture.build().apply(variables, images, train=False)[..., :1]  # type: ignore[call-overload]
+        return architecture.build().apply(variables, images, train=False)[..., :1]
 
     answers = []
     for variables in jax.device_get(model.members):

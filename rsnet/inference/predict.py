@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from etils import epath
+from jaxtyping import Array
 from tqdm import tqdm
 
 from rsnet import files
@@ -15,7 +16,7 @@ from rsnet.errors import RsnetError, raise_all
 from rsnet.inference.bundle import ModelSource, load_model
 from rsnet.inference.model import Model
 
-_OVERLAY_COLOUR = np.uint8([0, 255, 200])
+_OVERLAY_COLOUR = np.array([0, 255, 200], np.uint8)
 
 
 class _Job(NamedTuple):
@@ -64,7 +65,7 @@ def predict_files(
             return job, photo, segmenter.default_region(photo)
         return job, photo, align(masks.read_region(job.fov), photo.shape, job.fov, job.image, decoded.orientation)
 
-    def write(result: tuple[_Job, images.Photo, np.ndarray]) -> epath.Path:
+    def write(result: tuple[_Job, images.Photo, Array]) -> epath.Path:
         job, photo, padded = result
         probability = np.asarray(padded)[: photo.shape[0], : photo.shape[1]]
         mask = probability >= segmenter.threshold
@@ -98,7 +99,9 @@ def overlay(photo: images.Photo, mask: masks.Mask) -> images.Photo:
     return picture
 
 
-def _plan(inputs: Sequence[files.PathLike], out: epath.Path, fov: files.PathLike | None) -> tuple[list[_Job], list[str]]:
+def _plan(
+    inputs: Sequence[files.PathLike], out: epath.Path, fov: files.PathLike | None
+) -> tuple[list[_Job], list[str]]:
     found, problems = naming.expand_all(inputs)
     given_directly = {epath.Path(given) for given in inputs}
     # In a folder, labels and earlier outputs are not photos.

@@ -4,14 +4,14 @@ Output 0 is the prediction; any others are supervised in training only.
 """
 
 import dataclasses
+from typing import Any
 
-import flax.linen as nn
 import numpy as np
 from jaxtyping import PyTree
 
 from rsnet.errors import RsnetError, unknown
-from rsnet.models.weights import initialise
 from rsnet.models.unet import UNet
+from rsnet.models.weights import initialise
 from rsnet.ops.tiles import QUANTUM, round_up
 
 NETWORKS: dict[str, type[UNet]] = {"unet": UNet}
@@ -40,7 +40,7 @@ class Architecture:
             nearest = round_up(crop, self.stride)
             raise RsnetError(f"train.crop must be a multiple of {self.stride} for this model, such as {nearest}")
 
-    def build(self) -> nn.Module:
+    def build(self) -> Any:
         return NETWORKS[self.name](self.widths, self.fold)
 
     def initialise(self, seed: int) -> PyTree:

@@ -26,7 +26,9 @@ class ConvNormRelu(nn.Module):
         kernel = self.param("kernel", KERNEL, (3, 3, sum(source.shape[3] for source in sources), self.width))
         gain = self.param("scale", nn.initializers.ones, (self.width,))
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
-        running = self.variable("batch_stats", "mean_and_variance", lambda: jnp.tile(jnp.arange(2.0)[:, None], self.width))
+        running = self.variable(
+            "batch_stats", "mean_and_variance", lambda: jnp.tile(jnp.arange(2.0)[:, None], self.width)
+        )
         output, sums = convolve(sources, kernel, with_sums=train)
         mean, variance = running.value[0], running.value[1]
         if sums is not None:

@@ -47,7 +47,9 @@ class _Strip:
         self.height, self.width, self.launch = height, width, launch
         self.left, self.top = pl.program_id(0) * launch.columns, pl.program_id(1) * launch.rows
         self.first_pixel = pl.program_id(2) * (height * width)
-        self.program = (pl.program_id(2) * pl.num_programs(1) + pl.program_id(1)) * pl.num_programs(0) + pl.program_id(0)
+        self.program = (pl.program_id(2) * pl.num_programs(1) + pl.program_id(1)) * pl.num_programs(0) + pl.program_id(
+            0
+        )
 
     def owns(self, row: Array) -> Array:
         return (row >= self.top) & (row < self.top + self.launch.rows)
@@ -63,7 +65,9 @@ class _Strip:
             pixel = row * self.width + column
         return ref.at[self.first_pixel + pixel, channel], exists
 
-    def load(self, ref: Ref, row: Array, offset: int = 0, folded: bool = False, when: Any = True) -> tuple[Array, Array]:
+    def load(
+        self, ref: Ref, row: Array, offset: int = 0, folded: bool = False, when: Any = True
+    ) -> tuple[Array, Array]:
         view, exists = self.at(ref, row, offset, folded)
         exists &= when
         return triton.load(view, mask=exists, other=0), exists
@@ -99,7 +103,10 @@ def _read_taps(kernel: Ref, first: int, source: Features, transposed: bool = Fal
     ins, outs = (ins[None, :], outs[:, None]) if transposed else (ins[:, None], outs[None, :])
     exists = (ins < channels) & (outs < kernel.shape[3])
     return [
-        [triton.load(kernel.at[i, j, first + ins, outs], mask=exists, other=0).astype(source.values.dtype) for j in range(side)]
+        [
+            triton.load(kernel.at[i, j, first + ins, outs], mask=exists, other=0).astype(source.values.dtype)
+            for j in range(side)
+        ]
         for i in range(side)
     ]
 
@@ -108,7 +115,9 @@ def _activate(values: Array, exists: Array, source: Features) -> Array:
     """Applies the pending steps. Zero padding comes after them."""
     if source.shift is None:
         return values
-    result = (values if source.scale is None else values * source.scale.astype(values.dtype)) + source.shift.astype(values.dtype)
+    result = (values if source.scale is None else values * source.scale.astype(values.dtype)) + source.shift.astype(
+        values.dtype
+    )
     return jnp.where(exists, jnp.maximum(result, 0) if source.relu else result, 0)
 
 
@@ -209,7 +218,9 @@ def _grid(shape: tuple[int, ...], launch: Launch) -> tuple[int, int, int]:
     return pl.cdiv(shape[2], launch.columns), pl.cdiv(shape[1], launch.rows), shape[0]
 
 
-def _call(kernel: Callable[..., None], name: str, results: tuple[Any, ...], shape: tuple[int, ...], launch: Launch) -> Any:
+def _call(
+    kernel: Callable[..., None], name: str, results: tuple[Any, ...], shape: tuple[int, ...], launch: Launch
+) -> Any:
     return pl.pallas_call(
         functools.partial(kernel, size=shape[1:3], launch=launch),
         out_shape=results,
@@ -228,10 +239,14 @@ def forward(
     pixels, channels = sources[0].shape[:3], kernel.shape[3]
     results = (
         jax.ShapeDtypeStruct((math.prod(pixels), channels), sources[0].values.dtype),
-        jax.ShapeDtypeStruct((2, lanes(channels), math.prod(_grid(pixels, launch))), jnp.float32) if with_sums else None,
+        jax.ShapeDtypeStruct((2, lanes(channels), math.prod(_grid(pixels, launch))), jnp.float32)
+        if with_sums
+        else None,
     )
     name = f"conv{len(kernel)}_{kernel.shape[2]}_{channels}_forward"
-    output, sums = _call(_forward_kernel, name, results, pixels, launch)([_as_rows(source) for source in sources], kernel)
+    output, sums = _call(_forward_kernel, name, results, pixels, launch)(
+        [_as_rows(source) for source in sources], kernel
+    )
     return output.reshape(*pixels, channels), sums[:, :channels].sum(axis=2) if with_sums else None
 
 

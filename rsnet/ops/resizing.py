@@ -54,7 +54,9 @@ def _apply(pixels: Array, taps: Taps, axis: int) -> Array:
     flat = pixels.reshape(*pixels.shape[: axis + 1], -1)
 
     def add_tap(total: Array, tap: Taps) -> tuple[Array, None]:
-        picked = flat.at[(slice(None),) * axis + (tap.index,)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        picked = flat.at[(slice(None),) * axis + (tap.index,)].get(
+            mode="promise_in_bounds", wrap_negative_indices=False
+        )
         return total + picked.astype(jnp.float32) * jnp.asarray(tap.weight)[:, None], None
 
     zeros = jnp.zeros((*shape[: axis + 1], flat.shape[-1]), jnp.float32)

@@ -29,9 +29,14 @@ def ceiling(dataset: Dataset, indices: Sequence[int]) -> list[metrics.Scores]:
             confusion += count(regrown, label, region, 0.5, DEFAULT_WIDTHS, with_centrelines=False)[0].confusion
     names = ("dice", *(f"{name}_sensitivity" for name in BIN_NAMES))
     rows = [metrics.pixel_scores(confusion) for confusion in confusions]
-    return [{"scale": round(scale, 3)} | {name: row[name] for name in names} for scale, row in zip(SCALES, rows, strict=True)]
+    return [
+        {"scale": round(scale, 3)} | {name: row[name] for name in names}
+        for scale, row in zip(SCALES, rows, strict=True)
+    ]
 
 
 def suggest_scale(rows: list[metrics.Scores]) -> float:
     """The smallest scale that keeps 95% of every width bin."""
-    return min(row["scale"] for row in rows if all(row[name] is None or row[name] >= KEPT for name in row if name != "scale"))
+    return min(
+        row["scale"] for row in rows if all(row[name] is None or row[name] >= KEPT for name in row if name != "scale")
+    )

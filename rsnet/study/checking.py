@@ -44,39 +44,53 @@ def check(
     names = [sample.name for sample in dataset.samples]
     twins = [{"images": [names[a], names[b]], "splits": [split_of[a], split_of[b]]} for a, b in dataset.near_duplicates]
     dataset.notes += [
-        "{} ({}) and {} ({}) are near-duplicates in different splits".format(*np.ravel([twin["images"], twin["splits"]], "F"))
+        "{} ({}) and {} ({}) are near-duplicates in different splits".format(
+            *np.ravel([twin["images"], twin["splits"]], "F")
+        )
         for twin in twins
         if len(set(twin["splits"])) > 1
     ]
     # The suggested scale is a choice of recipe, so it leaves the test images alone.
     sampled = _spread_out(sorted(split.get("train") or split["test"]), _SAMPLED_IMAGES)
-    sampled = _spread_out(sampled, max(int(_SAMPLED_PIXELS / np.mean([np.prod(dataset.facts[i][:2]) for i in sampled])), 1))
+    sampled = _spread_out(
+        sampled, max(int(_SAMPLED_PIXELS / np.mean([np.prod(dataset.facts[i][:2]) for i in sampled])), 1)
+    )
     lines = [trace(dataset[index].label) for index in sampled]
     lengths = np.sum([np.histogram(line.widths, _WIDTH_EDGES, weights=line.lengths)[0] for line in lines], axis=0)
     rows = ceiling.ceiling(dataset, sampled)
     if sheet is not None:
-        shown = [*dict.fromkeys([*np.ravel(dataset.near_duplicates), *_spread_out(list(range(len(dataset))), _SHOWN)])][:_SHOWN]
+        shown = [*dict.fromkeys([*np.ravel(dataset.near_duplicates), *_spread_out(list(range(len(dataset))), _SHOWN)])][
+            :_SHOWN
+        ]
         inputs = [epath.Path(str(path)) for sample in dataset.samples for path in (sample.image, sample.label)]
         images.refuse_to_replace([epath.Path(sheet)], inputs)
-        images.write_image(epath.Path(sheet), _contact_sheet(dataset, {int(i): f"{split_of[i]}: {names[i]}" for i in shown}))
+        images.write_image(
+            epath.Path(sheet), _contact_sheet(dataset, {int(i): f"{split_of[i]}: {names[i]}" for i in shown})
+        )
     sizes = collections.Counter(f"{facts.width}×{facts.height}" for facts in dataset.facts)
-    return files.stamp("check", found | {
-        "sets": sorted({sample.source for sample in dataset.samples} - {""}),
-        "splits": {name: len(indices) for name, indices in split.items()},
-        "sizes": dict(sizes.most_common()),
-        "fundus": dataset.is_fundus,
-        "given_fovs": sum(sample.fov is not None for sample in dataset.samples),
-        "empty_labels": sum(not facts.label_pixels for facts in dataset.facts),
-        "foreground_share": float(np.mean([facts.label_pixels / facts.height / facts.width for facts in dataset.facts])),
-        "near_duplicates": twins,
-        "sampled_images": len(sampled),
-        "width_histogram": [
-            {"from_px": low, "length_share": float(length / max(lengths.sum(), 1))}
-            for low, length in zip(_WIDTH_EDGES, lengths, strict=False)
-        ],
-        "ceiling": rows,
-        "suggested_scale": ceiling.suggest_scale(rows),
-    })
+    return files.stamp(
+        "check",
+        found
+        | {
+            "sets": sorted({sample.source for sample in dataset.samples} - {""}),
+            "splits": {name: len(indices) for name, indices in split.items()},
+            "sizes": dict(sizes.most_common()),
+            "fundus": dataset.is_fundus,
+            "given_fovs": sum(sample.fov is not None for sample in dataset.samples),
+            "empty_labels": sum(not facts.label_pixels for facts in dataset.facts),
+            "foreground_share": float(
+                np.mean([facts.label_pixels / facts.height / facts.width for facts in dataset.facts])
+            ),
+            "near_duplicates": twins,
+            "sampled_images": len(sampled),
+            "width_histogram": [
+                {"from_px": low, "length_share": float(length / max(lengths.sum(), 1))}
+                for low, length in zip(_WIDTH_EDGES, lengths, strict=False)
+            ],
+            "ceiling": rows,
+            "suggested_scale": ceiling.suggest_scale(rows),
+        },
+    )
 
 
 def _spread_out(indices: list[int], most: int) -> list[int]:
@@ -89,7 +103,9 @@ def _contact_sheet(dataset: Dataset, captions: dict[int, str]) -> Image.Image:
     def cell(index: int) -> Image.Image:
         photo, label, region = dataset[index]
         marked = overlay(photo, label)
-        picture = Image.fromarray(marked if region is None else np.where(region[..., None], marked, np.uint8([30, 40, 90])))
+        picture = Image.fromarray(
+            marked if region is None else np.where(region[..., None], marked, np.array([30, 40, 90], np.uint8))
+        )
         picture.thumbnail((_CELL - 4, _CELL - 18))
         return picture
 

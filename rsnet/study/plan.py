@@ -32,17 +32,25 @@ def find_sets(data: files.PathLike, wanted: tuple[str, ...]) -> dict[str, files.
     sources = {sample.name: sample.source for sample in layouts.find_samples(data).samples}
     names = set(sources.values())
     if len(names) <= 1:
-        own_name = re.sub(r"[^\w-]", "_", str(data) if str(data).startswith("tfds:") else epath.Path(data).resolve().stem)
+        own_name = re.sub(
+            r"[^\w-]", "_", str(data) if str(data).startswith("tfds:") else epath.Path(data).resolve().stem
+        )
         return {next(iter(names), "") or own_name: data}
     folders = {name.split("/")[0]: source for name, source in sources.items()}
     is_unique = len(set(folders.values())) == len(folders)
-    found = {(source if is_unique else "") or folder: folder for folder, source in folders.items() if source in (wanted or names)}
+    found = {
+        (source if is_unique else "") or folder: folder
+        for folder, source in folders.items()
+        if source in (wanted or names)
+    }
     if not found:
         raise RsnetError(f"{data}: holds none of this study's sets ({', '.join(wanted)})")
     return {name: epath.Path(data) / folder for name, folder in found.items()}
 
 
-def plan(config: settings.ConfigSource, data: files.PathLike, overrides: Mapping[str, Any], run_defaults: str) -> list[Run]:
+def plan(
+    config: settings.ConfigSource, data: files.PathLike, overrides: Mapping[str, Any], run_defaults: str
+) -> list[Run]:
     """Every run, with its config checked. `run_defaults` names the config that lists a run's fields."""
     fields, defaults = settings.read(config), settings.read("study") | {"run": settings.read(run_defaults)}
     arms, per_set = fields.pop("arms", {}), fields.pop("per_set", {})

@@ -18,7 +18,9 @@ from rsnet.study.tables import Table, make_tables, spread
 log = logging.getLogger(__name__)
 
 
-def report(directory: files.PathLike, out: files.PathLike | None = None, more_tables: Sequence[Table] = ()) -> epath.Path:
+def report(
+    directory: files.PathLike, out: files.PathLike | None = None, more_tables: Sequence[Table] = ()
+) -> epath.Path:
     """Writes one self-contained page and the tables into `out`, by default `<directory>/report`. Returns the page."""
     study = read_study(directory)
     for arms in study.values():
@@ -32,7 +34,9 @@ def report(directory: files.PathLike, out: files.PathLike | None = None, more_ta
     files.write_bytes(folder / "tables.tex", "\n".join(table.latex() for table in tables).encode())
     chart = _chart(study)
     files.write_bytes(folder / "chart.png", chart)
-    template = jinja2.Template(resources.files("rsnet.study").joinpath("report.html").read_text("utf-8"), autoescape=True)
+    template = jinja2.Template(
+        resources.files("rsnet.study").joinpath("report.html").read_text("utf-8"), autoescape=True
+    )
     page = template.render(
         title=epath.Path(directory).resolve().name,
         runs=sum(len(arm.runs) for arms in study.values() for arm in arms.values()),
@@ -51,23 +55,35 @@ def _data_url(png: bytes) -> str:
 
 def _close_ups(arms: list[Arm]) -> dict[str, str]:
     """One run's close-up in every arm that has finished it."""
-    paths = {arm.name: run.close_up for arm in arms for run in arm.folders if run.root.name == arms[0].folders[0].root.name}
+    paths = {
+        arm.name: run.close_up for arm in arms for run in arm.folders if run.root.name == arms[0].folders[0].root.name
+    }
     return {name: _data_url(files.read_bytes(path)) for name, path in paths.items() if path.exists()}
 
 
 def _chart(study: dict[str, dict[str, Arm]]) -> bytes:
     """Scores against processed width where arms differ in it, and else against the arm."""
     figure = Figure(figsize=(max(4.2 * len(study), 8), 3.8), layout="constrained")
-    series = {"dice": ("Dice", "#333333")} | {f"{name}_sensitivity": (name, colour) for name, colour in BIN_COLOURS.items()}
-    for axes, (set_name, named) in zip(figure.subplots(1, len(study), squeeze=False, sharey=True)[0], study.items(), strict=True):
+    series = {"dice": ("Dice", "#333333")} | {
+        f"{name}_sensitivity": (name, colour) for name, colour in BIN_COLOURS.items()
+    }
+    for axes, (set_name, named) in zip(
+        figure.subplots(1, len(study), squeeze=False, sharey=True)[0], study.items(), strict=True
+    ):
         resized = [arm for arm in named.values() if arm.mode in ("native", "resize")]
         by_width = len({arm.processed_width for arm in resized}) == len(resized) > 1
         arms = sorted(resized, key=lambda arm: arm.processed_width) if by_width else list(named.values())
         places = [arm.processed_width for arm in arms] if by_width else list(range(len(arms)))
         for name, (label, colour) in series.items():
-            points = [(x, cell.mean, cell.sd) for x, arm in zip(places, arms, strict=True) if (cell := spread(arm.per_run(name)))]
+            points = [
+                (x, cell.mean, cell.sd)
+                for x, arm in zip(places, arms, strict=True)
+                if (cell := spread(arm.per_run(name)))
+            ]
             if points:
-                axes.errorbar(*zip(*points, strict=True), fmt="o-" if by_width else "o", color=colour, label=label, capsize=2)
+                axes.errorbar(
+                    *zip(*points, strict=True), fmt="o-" if by_width else "o", color=colour, label=label, capsize=2
+                )
         axes.set(xscale="log" if by_width else "linear", xlabel="processed width (px)" if by_width else None)
         axes.set_title(set_name, parse_math=False)
         slant = {} if by_width else {"rotation": 35, "ha": "right"}

@@ -70,7 +70,9 @@ def sweep(
             log.warning("%s", failures[-1])
     raise_all(failures)
     states = {run.name: folders[run.name] for run in runs}
-    return {name: "finished" if w.result.exists() else "started" if w.run.exists() else "new" for name, w in states.items()}
+    return {
+        name: "finished" if w.result.exists() else "started" if w.run.exists() else "new" for name, w in states.items()
+    }
 
 
 class _Shared:

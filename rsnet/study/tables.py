@@ -53,18 +53,33 @@ class Table:
         def escape(text: str) -> str:
             return re.sub(r"([\\`*|<>&]|\](?=\()|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
 
-        lines = [" | ".join(f"**{escape(text)}**" if bold else escape(text) for text, bold in row) for row in self.cells()]
+        lines = [
+            " | ".join(f"**{escape(text)}**" if bold else escape(text) for text, bold in row) for row in self.cells()
+        ]
         lines.insert(1, " | ".join(["---"] * len(self.rows[0])))
         return f"## {self.title}\n\n{self.caption}\n\n" + "".join(f"| {line} |\n" for line in lines)
 
     def latex(self) -> str:
-        words = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "×": r"$\times$"}
+        words = {
+            "\\": r"\textbackslash{}",
+            "~": r"\textasciitilde{}",
+            "^": r"\textasciicircum{}",
+            "±": r"$\pm$",
+            "×": r"$\times$",
+        }
         escapes = str.maketrans(words | {char: "\\" + char for char in "&%$#_{}"})
         header, *body = (
-            " & ".join(rf"\textbf{{{text.translate(escapes)}}}" if bold else text.translate(escapes) for text, bold in row) + r" \\"
+            " & ".join(
+                rf"\textbf{{{text.translate(escapes)}}}" if bold else text.translate(escapes) for text, bold in row
+            )
+            + r" \\"
             for row in self.cells()
         )
-        start = [r"\begin{table}", rf"\caption{{{self.caption.translate(escapes)}}}", rf"\begin{{tabular}}{{{'l' * len(self.rows[0])}}}"]
+        start = [
+            r"\begin{table}",
+            rf"\caption{{{self.caption.translate(escapes)}}}",
+            rf"\begin{{tabular}}{{{'l' * len(self.rows[0])}}}",
+        ]
         return "\n".join([*start, header, r"\hline", *body, r"\end{tabular}", r"\end{table}", ""])
 
 
@@ -72,12 +87,16 @@ def _format(cell: Any) -> str:
     if isinstance(cell, Spread):
         return f"{cell.mean:.3f}" + ("" if np.isnan(cell.sd) else f" ± {cell.sd:.3f}")
     if isinstance(cell, compare.Interval):
-        return f"{100 * cell.value:+.1f}" + ("" if np.isnan(cell.low) else f" ({100 * cell.low:+.1f}, {100 * cell.high:+.1f})")
+        return f"{100 * cell.value:+.1f}" + (
+            "" if np.isnan(cell.low) else f" ({100 * cell.low:+.1f}, {100 * cell.high:+.1f})"
+        )
     return "n/a" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell)
 
 
 def spread(values: list[float]) -> Spread | None:
-    return Spread(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else np.nan) if values else None
+    return (
+        Spread(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else np.nan) if values else None
+    )
 
 
 def _arms(study: Study) -> Iterator[tuple[Row, Arm, Arm | None]]:
@@ -92,8 +111,9 @@ def _precision(arm: Arm | None) -> float | None:
 
 
 def _scores(study: Study, definition: str, columns: dict[str, str]) -> list[Row]:
-    rows = [
-        start | {"width": arm.processed_width, "runs": len(arm.runs)}
+    rows: list[Row] = [
+        start
+        | {"width": arm.processed_width, "runs": len(arm.runs)}
         | {title: spread(arm.per_run(name, definition)) for name, title in columns.items()}
         for start, arm, _ in _arms(study)
     ]
@@ -110,7 +130,9 @@ def _thresholds(study: Study) -> Iterator[Row]:
         tuned = [threshold.ods_and_ois([counts_of(image).curve for image in run["images"]]) for run in arm.runs]
         yield start | {
             "matched precision": precision,
-            "thin at that precision": None if precision is None else compare.thin_at_precision(precision)[1](pooled.curve),
+            "thin at that precision": None
+            if precision is None
+            else compare.thin_at_precision(precision)[1](pooled.curve),
             **{name.upper(): spread([scores[name] for scores in tuned]) for name in ("ods", "ois")},
             "two-class mIoU": spread(arm.per_run("two_class_iou")),
         }
@@ -144,7 +166,9 @@ def _effects(study: Study) -> Iterator[Row]:
 
 def _costs(study: Study) -> Iterator[Row]:
     for start, arm, _ in _arms(study):
-        seconds = {name: np.median([run["seconds"][name] for run in arm.runs]) for name in ("per_step", "test", "total")}
+        seconds = {
+            name: np.median([run["seconds"][name] for run in arm.runs]) for name in ("per_step", "test", "total")
+        }
         yield start | {
             "parameters": arm.runs[0]["parameters"],
             "steps": arm.runs[0]["config"]["train"]["steps"],
@@ -157,17 +181,35 @@ def _costs(study: Study) -> Iterator[Row]:
 
 def make_tables(study: Study) -> list[Table]:
     main = {"dice": "Dice", "precision": "precision", **_BY_BIN, "cl_dice": "clDice"}
-    over_runs = "Mean ± sd over runs, each pooled over its held-out pixels at native size. Bold is the best thin sensitivity."
+    over_runs = (
+        "Mean ± sd over runs, each pooled over its held-out pixels at native size. Bold is the best thin sensitivity."
+    )
     interval = "In points, with 95% intervals from resampling the subjects of the held-out images."
     tables = [
-        Table("scores", "Dice and sensitivity by width", f"{over_runs} Width is the processed width in pixels.", _scores(study, "disc", main)),
-        Table("pixel_bins", "Sensitivity with each pixel binned by its own distance", over_runs, _scores(study, "pixel", _BY_BIN)),
+        Table(
+            "scores",
+            "Dice and sensitivity by width",
+            f"{over_runs} Width is the processed width in pixels.",
+            _scores(study, "disc", main),
+        ),
+        Table(
+            "pixel_bins",
+            "Sensitivity with each pixel binned by its own distance",
+            over_runs,
+            _scores(study, "pixel", _BY_BIN),
+        ),
         Table("paired", "Paired differences", interval, list(_paired(study))),
-        Table("effects", "Why resizing matters", f"The two causes add up to the effect of resizing. {interval}", list(_effects(study))),
+        Table(
+            "effects",
+            "Why resizing matters",
+            f"The two causes add up to the effect of resizing. {interval}",
+            list(_effects(study)),
+        ),
         Table(
             "thresholds",
             "Other thresholds",
-            "Each arm is read at the threshold that gives its baseline's precision. That threshold, ODS and OIS are tuned on the scored images.",
+            "Each arm is read at the threshold that gives its baseline's precision."
+            " That threshold, ODS and OIS are tuned on the scored images.",
             list(_thresholds(study)),
         ),
         Table("cost", "Cost", "Medians over runs.", list(_costs(study))),

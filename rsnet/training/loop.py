@@ -70,7 +70,9 @@ def fit(task: Task, settings: ConfigDict, workdir: Workdir) -> Checkpoint:
         progress.state = serialization.from_state_dict(task.init(), progress.state)
     if progress.step < settings.steps:
         with _deferred_signals() as stop, contextlib.ExitStack() as cleanup:
-            logs = cleanup.enter_context(contextlib.closing(Logs(workdir, progress.step))) if parallel.is_lead() else None
+            logs = (
+                cleanup.enter_context(contextlib.closing(Logs(workdir, progress.step))) if parallel.is_lead() else None
+            )
             _train(task, settings, workdir, progress, logs, stop)
     if parallel.is_lead():
         draw_curves(workdir, progress.history)

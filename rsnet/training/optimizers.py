@@ -16,11 +16,13 @@ from rsnet import parallel
 _FIRST_SHARE = 0.04  # Of the peak rate.
 
 
-def start(params: PyTree, settings: ConfigDict, momentum: float = 0.9) -> PyTree:
-    """The optimiser's first state, from a config's `train` section."""
+def start(params: PyTree, settings: ConfigDict, momentum: float = 0.9, pace: float = 1.0) -> PyTree:
+    """The optimiser's first state, from a config's `train` section. `pace` multiplies its rate."""
     moment = np.zeros(sum(leaf.size for leaf in jax.tree.leaves(params)), np.float32)
     warmup = int(settings.warmup * settings.steps)
-    schedule = np.float32([settings.learning_rate, warmup, settings.steps, settings.weight_decay, momentum])
+    schedule = np.array(
+        [pace * settings.learning_rate, warmup, settings.steps, settings.weight_decay, momentum], np.float32
+    )
     return {"count": np.int32(0), "mu": moment, "nu": moment, "settings": schedule}
 
 

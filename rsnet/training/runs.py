@@ -46,16 +46,26 @@ def open_run(
         yield
 
 
-def refuse_changes(workdir: Workdir, config: ConfigDict, split: Mapping[str, Any] | None, defaults: str = "base") -> None:
+def refuse_changes(
+    workdir: Workdir, config: ConfigDict, split: Mapping[str, Any] | None, defaults: str = "base"
+) -> None:
     # Fields that are newer than the run take their defaults.
     stored = settings.flatten(settings.read(defaults)) | settings.flatten(files.read_json(workdir.run, "run")["config"])
     changes = settings.differences(stored, config)
     if split and not changes and workdir.split.exists():
-        before, after = ({row["name"]: row for row in s["images"]} for s in (files.read_json(workdir.split, "split"), split))
+        before, after = (
+            {row["name"]: row for row in s["images"]} for s in (files.read_json(workdir.split, "split"), split)
+        )
         changes += [f"{name} is gone" for name in before if name not in after]
         changes += [f"{name} is new" for name in after if name not in before]
-        for key, verb in {"digest": "has changed", "label_digest": "has a changed label", "split": "changed split"}.items():
+        for key, verb in {
+            "digest": "has changed",
+            "label_digest": "has a changed label",
+            "split": "changed split",
+        }.items():
             changes += [f"{name} {verb}" for name in after if name in before and before[name][key] != after[name][key]]
     if changes:
         more = f"; and {len(changes) - _NAMED_CHANGES} more" if len(changes) > _NAMED_CHANGES else ""
-        raise RsnetError(f"{workdir.root} holds a different run ({'; '.join(changes[:_NAMED_CHANGES])}{more}); use a new --workdir")
+        raise RsnetError(
+            f"{workdir.root} holds a different run ({'; '.join(changes[:_NAMED_CHANGES])}{more}); use a new --workdir"
+        )

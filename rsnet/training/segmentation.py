@@ -1,13 +1,11 @@
 """Trains a segmenter."""
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import optax
 from clu import parameter_overview
 from jaxtyping import Array, PyTree
 from ml_collections import ConfigDict
@@ -40,7 +38,9 @@ class SegmentationStep:
     def __call__(self, state: PyTree, batch: Crop) -> tuple[PyTree, dict[str, Array]]:
         def objective(params: PyTree) -> tuple[Array, tuple[Array, PyTree]]:
             variables = state["variables"] | {"params": params}
-            logits, updated = self.architecture.build().apply(variables, batch.image, train=True, mutable=["batch_stats"])
+            logits, updated = self.architecture.build().apply(
+                variables, batch.image, train=True, mutable=["batch_stats"]
+            )
             losses = [segmentation_loss(logits[..., i], batch, self.weights) for i in range(logits.shape[3])]
             sides = sum(loss for loss, _ in losses[1:]) / max(len(losses) - 1, 1)
             return losses[0][0] + sides, (losses[0][1], updated)
@@ -57,12 +57,18 @@ def first_state(variables: PyTree, config: ConfigDict) -> PyTree:
 
 def open_dataset(data: files.PathLike | Dataset, config: ConfigDict) -> Dataset:
     options = config.data
-    return data if isinstance(data, Dataset) else Dataset(data, options.fundus, options.foreground, options.skip_unlabelled)
+    return (
+        data
+        if isinstance(data, Dataset)
+        else Dataset(data, options.fundus, options.foreground, options.skip_unlabelled)
+    )
 
 
 def split_for(dataset: Dataset, config: ConfigDict) -> Split:
     options = config.data
-    return make_split(dataset, options.folds, options.fold, options.val_fraction, options.split_seed, options.fold_train_only)
+    return make_split(
+        dataset, options.folds, options.fold, options.val_fraction, options.split_seed, options.fold_train_only
+    )
 
 
 def train(
@@ -97,9 +103,13 @@ def run_training(
     architecture = design.architecture
     crop = config.train.crop * (architecture.fold if config.input.mode == "auto" else 1)
     architecture.check_crop(crop)
-    inherited = sorted({d for name, digests in parent.seen.items() if name != "test" for d in digests}) if parent else []
+    inherited = (
+        sorted({d for name, digests in parent.seen.items() if name != "test" for d in digests}) if parent else []
+    )
     described = runs.describe_split(dataset, split)
-    untrained = Model(design, [], config.to_dict(), flips=config.eval.flips, seen=seen_images(described) | {"inherited": inherited})
+    untrained = Model(
+        design, [], config.to_dict(), flips=config.eval.flips, seen=seen_images(described) | {"inherited": inherited}
+    )
 
     step = SegmentationStep(architecture, LossWeights(**config.loss))
     dtype = compute_dtype(config.train.precision)
@@ -112,12 +122,27 @@ def run_training(
         pipeline.batches,
         lambda variables, _: _validate(dataclasses.replace(untrained, members=[variables]), dataset, split.val),
     )
-    with runs.open_run(workdir, config, described, {"kind": "segmenter", "design": dataclasses.asdict(design), "inherited": inherited}):
+    with runs.open_run(
+        workdir, config, described, {"kind": "segmenter", "design": dataclasses.asdict(design), "inherited": inherited}
+    ):
         sizes = ", ".join(f"{len(indices)} {name}" for name, indices in split._asdict().items())
-        log.info("%s images, %s; %s, %s", sizes, "resident" if pipeline.is_resident else "streamed", parallel.describe_devices(), dtype)
+        log.info(
+            "%s images, %s; %s, %s",
+            sizes,
+            "resident" if pipeline.is_resident else "streamed",
+            parallel.describe_devices(),
+            dtype,
+        )
         result = loop.fit(task, config.train, workdir)
-    log.info("kept step %d of a %s-parameter %s", result.best_scores["step"], f"{parameter_overview.count_parameters(result.best['params']):,}", architecture.name)
-    return dataclasses.replace(untrained, members=[result.best], threshold=result.best_scores.get("threshold", 0.5)), result
+    log.info(
+        "kept step %d of a %s-parameter %s",
+        result.best_scores["step"],
+        f"{parameter_overview.count_parameters(result.best['params']):,}",
+        architecture.name,
+    )
+    return dataclasses.replace(
+        untrained, members=[result.best], threshold=result.best_scores.get("threshold", 0.5)
+    ), result
 
 
 def _validate(model: Model, dataset: Dataset, indices: Sequence[int]) -> dict[str, float]:

@@ -7,9 +7,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
-
 from bench.timing import Rows, once
+from PIL import Image
 
 
 def everyday(data: Path) -> Rows:
@@ -34,6 +33,11 @@ def everyday(data: Path) -> Rows:
             "measure one HRF label": ["measure", data / "HRF/manual1/01_h.tif"],
         }
         for case, words in cases.items():
-            command, environment = [sys.executable, "-m", "rsnet", *map(str, words)], os.environ | {"XDG_CACHE_HOME": name}
-            seconds = once(lambda c=command, e=environment: subprocess.run(c, env=e, check=True, capture_output=True))[1]
+            command, environment = (
+                [sys.executable, "-m", "rsnet", *map(str, words)],
+                os.environ | {"XDG_CACHE_HOME": name},
+            )
+            seconds = once(lambda c=command, e=environment: subprocess.run(c, env=e, check=True, capture_output=True))[
+                1
+            ]
             yield {"work": f"Command: {case}", "who": "rsnet", "ms": 1000 * seconds}

@@ -8,13 +8,13 @@ import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
+from bench.timing import Rows, hrf_photo, median_ms, once
 from PIL import Image
 from scipy import ndimage
 from skimage import morphology
 from sklearn.metrics import roc_auc_score
 
 import rsnet
-from bench.timing import Rows, hrf_photo, median_ms, once
 from rsnet import commands, ops
 
 commands.tune_process()
@@ -29,8 +29,8 @@ def _opencv_bins(label: np.ndarray) -> np.ndarray:
     """One exact transform and two dilations by a disc, which is faster than three transforms."""
     depth = cv2.distanceTransform(label.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
     squared = (np.mgrid[-7:8, -7:8] ** 2).sum(axis=0)
-    thick = cv2.dilate((depth > 7).view(np.uint8), (squared <= 49).view(np.uint8))
-    medium = cv2.dilate((depth >= 3).view(np.uint8), (squared[5:-5, 5:-5] < 9).view(np.uint8))
+    thick = cv2.dilate((depth > 7.01).view(np.uint8), (squared <= 49).view(np.uint8))
+    medium = cv2.dilate((depth > 2.99).view(np.uint8), (squared[5:-5, 5:-5] < 9).view(np.uint8))
     return label * (1 + medium + thick)
 
 
@@ -57,7 +57,10 @@ def all_ops(data: Path) -> Rows:
             0,
         ),
         "Skeleton of an HRF label": (
-            {"rsnet": lambda: ops.skeletonize(device_label), "skimage skeletonize": lambda: morphology.skeletonize(label)},
+            {
+                "rsnet": lambda: ops.skeletonize(device_label),
+                "skimage skeletonize": lambda: morphology.skeletonize(label),
+            },
             np.sum,
             0.05,
         ),
@@ -78,10 +81,21 @@ def all_ops(data: Path) -> Rows:
             0.005,
         ),
     }
-    warmed = {(name, who): once(lambda w=work: np.asarray(w())) for name, case in cases.items() for who, work in case[0].items()}
+    warmed = {
+        (name, who): once(lambda w=work: np.asarray(w()))
+        for name, case in cases.items()
+        for who, work in case[0].items()
+    }
     yield None
     for name, (contenders, digest, tolerance) in cases.items():
         for who, work in contenders.items():
             result, first = warmed[name, who]
             ms = 1000 * first if first > 2 and who != "rsnet" else median_ms(work, jax.block_until_ready)
-            yield {"work": name, "who": who, "ms": ms, "first_s": first, "check": digest(result).tolist(), "tolerance": tolerance}
+            yield {
+                "work": name,
+                "who": who,
+                "ms": ms,
+                "first_s": first,
+                "check": digest(result).tolist(),
+                "tolerance": tolerance,
+            }

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-
 from bench.timing import WIDTHS, Rows, first_weights, host_peak_mb, hrf_photo, median_ms, once, random_batch, train_name
+
 from rsnet import commands, parallel, settings
 from rsnet.data.augment import Augmentation, Crop
 from rsnet.data.dataset import Dataset
@@ -42,7 +42,7 @@ class _Trainer:
 
 
 def _least_work(pixels: int, element_bytes: int) -> tuple[float, float]:
-    """A training step's FLOPs, and its bytes if each activation is written and read once forward, and moved four times backward."""
+    """A training step's FLOPs, and its bytes if each activation moves twice forward and four times backward."""
     products, channels = 0.0, 0.0
     for level, (before, width) in enumerate(itertools.pairwise((3, *WIDTHS))):
         has_decoder = level < len(WIDTHS) - 1
@@ -60,19 +60,35 @@ def train(_data: Path, shape: list[int]) -> Rows:
     ms = median_ms(lambda: trainer(batch), jax.block_until_ready)
     operations, moved = _least_work(math.prod(shape), dtype.itemsize)
     note = f"{operations / ms / 1e9:.3g} TFLOP/s, at least {moved / ms / 1e6:.0f} GB/s"
-    yield {"work": train_name(shape), "who": "rsnet", "ms": ms, "first_s": first, "peak_mb": _peak_mb(), "check": loss, "note": note}
+    yield {
+        "work": train_name(shape),
+        "who": "rsnet",
+        "ms": ms,
+        "first_s": first,
+        "peak_mb": _peak_mb(),
+        "check": loss,
+        "note": note,
+    }
 
 
 def predict(data: Path) -> Rows:
     photo, weights = hrf_photo(data), first_weights()
     model = Model(Design(PAPER, Preprocessing()), [weights], settings.read("vessels/paper"))
     probability, first = once(lambda: model.probabilities(photo))
-    tile, on_device = jnp.asarray(random_batch([1, 1280, 1280])[0].astype(compute_dtype("auto"))), jax.device_put(weights)
+    tile, on_device = (
+        jnp.asarray(random_batch([1, 1280, 1280])[0].astype(compute_dtype("auto"))),
+        jax.device_put(weights),
+    )
     logits = forward(PAPER, on_device, tile)
     yield None
     ms = median_ms(lambda: forward(PAPER, on_device, tile), jax.block_until_ready)
     yield {"work": "Forward pass, 1280×1280", "who": "rsnet", "ms": ms, "check": float(logits.mean())}
-    row = {"ms": median_ms(lambda: model.predict(photo)), "first_s": first, "peak_mb": _peak_mb(), "check": float(probability.mean())}
+    row = {
+        "ms": median_ms(lambda: model.predict(photo)),
+        "first_s": first,
+        "peak_mb": _peak_mb(),
+        "check": float(probability.mean()),
+    }
     yield {"work": "Predict an HRF photo, array to mask", "who": "rsnet", **row}
 
 
@@ -82,7 +98,9 @@ def pipeline(data: Path, shape: list[int]) -> Rows:
     indices = list(range(15))
 
     def batches(resident_mb: int) -> Any:
-        config = settings.load("vessels/paper", {"train.batch": shape[0], "train.steps": 10**6, "data.resident_mb": resident_mb})
+        config = settings.load(
+            "vessels/paper", {"train.batch": shape[0], "train.steps": 10**6, "data.resident_mb": resident_mb}
+        )
         spec = CropSpec(shape[1], PAPER.stride, Augmentation(**config.augment), compute_dtype("auto"), trainer.call)
         return Pipeline(dataset, indices, Preprocessing(), config, spec).batches()
 
@@ -94,8 +112,14 @@ def pipeline(data: Path, shape: list[int]) -> Rows:
     calls = 30 if parallel.on_accelerator() else 125
     for who, source in {"rsnet, bare step": itertools.repeat(fixed), **sources}.items():
         count = calls if who == "streaming" else 30
-        seconds = once(lambda s=source, n=count: jax.block_until_ready([trainer(batch) for batch in itertools.islice(s, n)]))[1]
-        yield {"work": f"Input pipeline, {shape[0]} crops of HRF", "who": who, "ms": 1000 * seconds / count / trainer.call}
+        seconds = once(
+            lambda s=source, n=count: jax.block_until_ready([trainer(batch) for batch in itertools.islice(s, n)])
+        )[1]
+        yield {
+            "work": f"Input pipeline, {shape[0]} crops of HRF",
+            "who": who,
+            "ms": 1000 * seconds / count / trainer.call,
+        }
 
 
 def ceilings(_data: Path) -> Rows:
@@ -115,4 +139,9 @@ def ceilings(_data: Path) -> Rows:
     ms = median_ms(lambda: product(matrix, matrix), jax.block_until_ready)
     yield {"work": "Ceiling: matrix product", "who": "JAX", "ms": ms, "note": f"{2 * side**3 / ms / 1e9:.3g} TFLOP/s"}
     ms = median_ms(rewrite, jax.block_until_ready)
-    yield {"work": "Ceiling: read and write", "who": "JAX", "ms": ms, "note": f"{2 * vector.nbytes / ms / 1e6:.0f} GB/s"}
+    yield {
+        "work": "Ceiling: read and write",
+        "who": "JAX",
+        "ms": ms,
+        "note": f"{2 * vector.nbytes / ms / 1e6:.0f} GB/s",
+    }

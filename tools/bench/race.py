@@ -10,8 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-
 from bench.timing import Rows
+
 from rsnet import commands, settings
 from rsnet.data.augment import Augmentation
 from rsnet.data.dataset import Dataset
@@ -31,7 +31,12 @@ def _climb(who: str, attempt: Callable[[int], tuple[float, float]]) -> Rows:
         dice, seconds = attempt(steps)
         if dice >= _GOAL:
             break
-    yield {"work": "Training to Dice 0.80, CHASE_DB1", "who": who, "ms": 1000 * seconds, "note": f"Dice {dice:.3f} after {steps} steps"}
+    yield {
+        "work": "Training to Dice 0.80, CHASE_DB1",
+        "who": who,
+        "ms": 1000 * seconds,
+        "note": f"Dice {dice:.3f} after {steps} steps",
+    }
 
 
 def folded(data: Path) -> Rows:
@@ -40,7 +45,9 @@ def folded(data: Path) -> Rows:
     def attempt(steps: int) -> tuple[float, float]:
         config = settings.load("vessels/fast", {"train.steps": steps, "train.validations": 1, "train.log_every": 10})
         with tempfile.TemporaryDirectory() as folder:
-            _, result = segmentation.run_training(config, dataset, segmentation.split_for(dataset, config), Workdir(folder))
+            _, result = segmentation.run_training(
+                config, dataset, segmentation.split_for(dataset, config), Workdir(folder)
+            )
         return result.best_scores["dice"], np.mean([row["seconds"] for row in result.history[1:]]) * steps / 10
 
     return _climb("rsnet vessels/fast", attempt)
@@ -48,19 +55,26 @@ def folded(data: Path) -> Rows:
 
 def paper(data: Path, mode: str) -> Rows:
     import torch
-
     from bench import torch_nets, torch_twin
 
     dataset, device = Dataset(data / "CHASE_DB1"), torch_nets.DEVICE
 
     def attempt(steps: int) -> tuple[float, float]:
         config = settings.load("vessels/fast", {"train.steps": steps})
-        split, net, rate = segmentation.split_for(dataset, config), torch_nets.make_net(), torch.tensor(0.0, device=device)
+        split, net, rate = (
+            segmentation.split_for(dataset, config),
+            torch_nets.make_net(),
+            torch.tensor(0.0, device=device),
+        )
         spec = CropSpec(config.train.crop, 16, Augmentation(**config.augment), "float32", 1)
         step, seconds, warmup = torch_twin.make_step(net, mode, rate), [], config.train.warmup * steps
         for number, crop in enumerate(Pipeline(dataset, split.train, Preprocessing(), config, spec, True).batches()):
             image, label, region = (torch.tensor(np.asarray(part)[0, 0], device=device) for part in crop[:3])
-            share = 0.04 + 0.96 * number / warmup if number < warmup else (1 + np.cos(np.pi * (number - warmup) / (steps - warmup))) / 2
+            share = (
+                0.04 + 0.96 * number / warmup
+                if number < warmup
+                else (1 + np.cos(np.pi * (number - warmup) / (steps - warmup))) / 2
+            )
             rate.fill_(config.train.learning_rate * share)
             started = time.perf_counter()
             step(image.permute(0, 3, 1, 2), label, region).item()
@@ -69,7 +83,9 @@ def paper(data: Path, mode: str) -> Rows:
         for photo, label, region in map(dataset.__getitem__, split.val):
             x = torch.tensor(np.asarray(standardise(*prepare(Preprocessing(), photo, region)[:2])), device=device)
             with torch.no_grad():
-                mask = (net.eval()(x[None].permute(0, 3, 1, 2))[0] >= 0).cpu().numpy()[: len(label), : label.shape[1]] & region
+                mask = (net.eval()(x[None].permute(0, 3, 1, 2))[0] >= 0).cpu().numpy()[
+                    : len(label), : label.shape[1]
+                ] & region
             overlap, total = overlap + (mask & label).sum(), total + mask.sum() + (label & region).sum()
         return 2 * overlap / total, np.mean(seconds[10:]) * steps
 

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, TensorDataset
-
 from bench import torch_twin
 from bench.timing import Rows, first_weights, host_peak_mb, hrf_photo, median_ms, once, random_batch, train_name
+from torch.utils.data import DataLoader, TensorDataset
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _TOLERANCE = 0.01
@@ -48,7 +47,9 @@ def train(_data: Path, shape: list[int], modes: list[str]) -> Rows:
         # As most people write it: float32, with each batch coming through a DataLoader.
         workers = min(4, (os.cpu_count() or 1) // 4)
         order = [list(range(shape[0]))] * 10**5
-        loader = iter(DataLoader(TensorDataset(*batch), batch_sampler=order, num_workers=workers, pin_memory=DEVICE == "cuda"))
+        loader = iter(
+            DataLoader(TensorDataset(*batch), batch_sampler=order, num_workers=workers, pin_memory=DEVICE == "cuda")
+        )
         return lambda: step(*(part.to(DEVICE, non_blocking=True) for part in next(loader)))
 
     contenders = {mode: contender(mode) for mode in modes}
@@ -79,10 +80,15 @@ def predict(data: Path, modes: list[str]) -> Rows:
         typed = tile.to(dtype)
         return {
             "Forward pass, 1280×1280": (lambda: part(typed), lambda: part(typed)),
-            "Predict an HRF photo, array to mask": (lambda: whole(photo.to(DEVICE)), lambda: (whole(photo.to(DEVICE)) >= 0.5).cpu()),
+            "Predict an HRF photo, array to mask": (
+                lambda: whole(photo.to(DEVICE)),
+                lambda: (whole(photo.to(DEVICE)) >= 0.5).cpu(),
+            ),
         }
 
-    cases = [(name, mode, timed, _warm_up(checked)) for mode in modes for name, (checked, timed) in contenders(mode).items()]
+    cases = [
+        (name, mode, timed, _warm_up(checked)) for mode in modes for name, (checked, timed) in contenders(mode).items()
+    ]
     yield None
     for name, mode, timed, warmed in cases:
         yield {"work": name, "who": f"PyTorch {mode}", "ms": median_ms(timed, _wait), **warmed}

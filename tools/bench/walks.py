@@ -5,11 +5,11 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from bench.timing import Rows, median_ms, once
 from scipy import ndimage
 from scipy.signal import lfilter
 from skimage import morphology
 
-from bench.timing import Rows, median_ms, once
 from cracks.growth import tips, walk
 from rsnet import commands, read_mask
 
@@ -42,7 +42,9 @@ def _numpy_walk(mask: np.ndarray, random: np.random.Generator) -> int:
         offsets = np.argwhere(pieces == pieces[_RADIUS, _RADIUS]) - _RADIUS
         direction = np.linalg.eigh(np.cov(offsets.T, bias=True))[1][:, 1]
         headings.append(np.arctan2(*(direction * -np.sign(direction @ offsets.mean(axis=0) + 1e-9))[::-1]))
-    turns = lfilter([0.5], np.convolve([1, -0.5], [1, -0.92]), random.normal(0, 0.15, (len(starts), walk.STEPS))).clip(-1.3, 1.3)
+    turns = lfilter([0.7], np.convolve([1, -0.3], [1, -0.85]), random.normal(0, 0.15, (len(starts), walk.STEPS))).clip(
+        -1.3, 1.3
+    )
     angles = (np.array(headings) + (np.arange(len(starts)) >= len(free)))[:, None] + turns
     moves = np.stack([np.cos(angles), np.sin(angles)], axis=2)
     paths = starts[:, None] + np.rint((moves / np.abs(moves).max(axis=2, keepdims=True)).cumsum(axis=1)).astype(int)
@@ -58,11 +60,29 @@ def both(data: Path) -> Rows:
     on_device, keys, size = jnp.asarray(masks), jax.random.split(jax.random.key(0), _BATCH), jnp.array(masks.shape[1:])
     batched = jax.jit(jax.vmap(lambda key, mask: walk.walk(key, mask, size, jnp.float32(_GAP), jnp.float32(3))))
     paths, first = once(lambda: jax.device_get(batched(keys, on_device)))
-    added = np.mean([(np.asarray(walk.draw(walk.Paths(*path), mask.shape)) & ~mask).sum() for *path, mask in zip(*paths, masks, strict=True)])
+    added = np.mean(
+        [
+            (np.asarray(walk.draw(walk.Paths(*path), mask.shape)) & ~mask).sum()
+            for *path, mask in zip(*paths, masks, strict=True)
+        ]
+    )
     random = np.random.default_rng(0)
     reference = np.mean([_numpy_walk(mask, random) for mask in masks])
     yield None
     name = f"Endpoints and walks, {_BATCH} masks"
-    yield {"work": name, "who": "rsnet", "ms": median_ms(lambda: batched(keys, on_device), jax.block_until_ready), "first_s": first, "check": added}
+    yield {
+        "work": name,
+        "who": "rsnet",
+        "ms": median_ms(lambda: batched(keys, on_device), jax.block_until_ready),
+        "first_s": first,
+        "check": added,
+    }
     ms = median_ms(lambda: [_numpy_walk(mask, random) for mask in masks])
-    yield {"work": name, "who": "NumPy, skimage", "ms": ms, "check": reference, "tolerance": 0.1, "note": "compared by pixels added"}
+    yield {
+        "work": name,
+        "who": "NumPy, skimage",
+        "ms": ms,
+        "check": reference,
+        "tolerance": 0.1,
+        "note": "compared by pixels added",
+    }

@@ -1,0 +1,121 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from helpers import flags, save
+from scipy import ndimage
+
+import cracks
+import rsnet
+from cracks.cli import main
+from cracks.demo import draw_crack
+from rsnet.data.dataset import Dataset
+
+SHAPE = (250, 380)
+PHOTO, MASK = draw_crack(0, SHAPE)
+ROWS, COLUMNS = np.indices(SHAPE)
+AWKWARD = {
+    "plain": MASK,
+    "no free tip": np.abs(ROWS - 100) <= 1,
+    "ring": np.abs(np.hypot(ROWS - 120, COLUMNS - 200) - 40) < 1,
+    "fragments": MASK & (COLUMNS % 12 < 5),
+    "one pixel": (ROWS == 99) & (COLUMNS == 99),
+}
+
+
+@pytest.fixture(scope="module")
+def grower():
+    return cracks.load_grower()
+
+
+@pytest.fixture(scope="module")
+def crack_set(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cracks")
+    for seed in range(7):
+        photo, mask = draw_crack(seed, (100, 120))
+        mask = ndimage.binary_dilation(mask, iterations=seed) if seed else mask & False
+        split = "test" if seed == 1 else "train"
+        save(folder / f"{split}/images/{seed}.png", photo)
+        save(folder / f"{split}/masks/{seed}.png", mask & (COLUMNS[:100, :120] < 20 + 15 * seed))
+    return folder
+
+
+def pieces(mask):
+    return ndimage.label(mask, np.ones((3, 3)))[1]
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_a_grown_crack_holds_its_source_and_leaves_distant_pixels_alone(grower, name):
+    source = AWKWARD[name]
+    grown = grower.grow(PHOTO, source, 3)
+    assert grown.status == "grown" and grown.mask[source].all() and pieces(grown.mask) <= pieces(source)
+    assert grown.achieved.saturation > 1.5 * source.mean()
+    distant = ndimage.distance_transform_edt(~grown.mask) > 3
+    np.testing.assert_array_equal(grown.photo[distant], PHOTO[distant])
+
+
+def test_the_photo_agrees_with_the_mask_and_the_mask_with_its_target(grower):
+    grown = grower.grow(PHOTO, MASK, 3)
+    new = grown.mask & ~ndimage.binary_dilation(MASK)
+    assert grown.photo[new].mean() < 0.7 * PHOTO[new].mean()
+    assert np.prod(grown.achieved[:2]) == pytest.approx(np.prod(grown.target[:2]), rel=0.1)
+
+
+def test_seeds_decide_the_crack(grower):
+    first, second = grower.grow_batch([PHOTO] * 2, [MASK] * 2, 3, seed=5)
+    np.testing.assert_array_equal(first.photo, grower.grow(PHOTO, MASK, 3, (5, 0)).photo)
+    assert (first.mask != second.mask).sum() > 0.15 * first.mask.sum()
+
+
+@pytest.mark.parametrize(
+    ("mask", "status"), [(MASK & False, "empty"), (ndimage.binary_dilation(MASK, iterations=12), "already at stage")]
+)
+def test_what_cannot_grow_comes_back_unchanged(grower, mask, status):
+    grown = grower.grow(PHOTO, mask, 3)
+    assert grown.status == status and (grown.mask == mask).all() and (grown.photo == PHOTO).all()
+
+
+def test_synthesize_writes_a_data_set_that_keeps_every_source_and_its_split(cli, crack_set, tmp_path):
+    assert (
+        cli("synthesize", crack_set, "--stage", 3, "--split", "all", "--copies", 2, "--out", tmp_path, main=main)[0]
+        == 0
+    )
+    rows = list(csv.DictReader((tmp_path / "manifest.csv").read_text().splitlines()))
+    assert len({row["source"] for row in rows}) == 7 and {row["status"] for row in rows} == {
+        "empty",
+        "grown",
+        "already at stage",
+    }
+    dataset = Dataset(tmp_path)
+    for index, row in enumerate(rows):
+        assert (dataset.samples[index].split, dataset.samples[index].group) == (
+            row["source"].split("/")[0],
+            row["source"],
+        )
+        assert dataset[index].label.mean() == pytest.approx(float(row["achieved_saturation"]), abs=1e-6)
+    assert "is not empty" in cli("synthesize", crack_set, "--out", tmp_path, main=main)[2]
+
+
+def test_stages_are_fitted_on_the_training_images(cli, crack_set):
+    found = json.loads(cli("stages", crack_set, "--json", main=main)[1])
+    assert [row["stage"] for row in found["images"] if row["split"] == "train"] == [0, 1, 1, 2, 3, 3]
+
+
+def test_training_gives_a_model_that_loads_and_grows(cli, crack_set, tmp_path):
+    tiny = {f"model.{name}_widths": (4, 4) for name in ("coarse", "fine", "renderer", "critic")}
+    tiny |= {"train.steps": 4, "train.batch": 2, "train.crop": 32, "train.validations": 1}
+    assert cli("train", "--data", crack_set, "--workdir", tmp_path / "run", *flags(tiny), main=main)[0] == 0
+    assert (tmp_path / "run/samples/000004.jpg").exists()
+    restored = cracks.load_grower(tmp_path / "run")
+    restored.save(tmp_path / "saved.rsnet")
+    photo, mask, _ = Dataset(crack_set)[0]
+    results = [model.grow(photo, mask, 3) for model in (restored, cracks.load_grower(tmp_path / "saved.rsnet"))]
+    assert results[0].status == "grown" and (results[0].photo == results[1].photo).all()
+    with pytest.raises(rsnet.RsnetError, match="not a segmenter"):
+        rsnet.load_model(tmp_path / "run")
+
+
+def test_demo(cli, tmp_path):
+    status, out, _ = cli("demo", "--out", tmp_path, main=main)
+    assert status == 0 and out.count("grown") == 2 and (tmp_path / "synthetic_stages.jpg").exists()

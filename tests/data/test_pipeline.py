@@ -1,0 +1,81 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from helpers import label, save
+
+from rsnet import settings
+from rsnet.data import tfds
+from rsnet.data.augment import Augmentation
+from rsnet.data.dataset import Dataset
+from rsnet.data.pipeline import CropSpec, Pipeline
+from rsnet.data.preprocessing import Preprocessing
+
+SHAPES = [(40, 56), (57, 33), (21, 19), (300, 420)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Mixed sizes, each photo showing its own label."""
+    root = tmp_path_factory.mktemp("mixed")
+    for seed, shape in enumerate([*SHAPES, (301, 420)]):
+        for kind in ("images", "masks"):
+            save(root / f"{kind}/{seed}.png", label(seed, shape) * np.uint8(255))
+    return root
+
+
+def batches(dataset, indices, side, augmentation, start=0, inputs=None, count=4, **changes):
+    config = settings.load("base", {"train.batch": 4, **{f"data.{name}": value for name, value in changes.items()}})
+    pipeline = Pipeline(
+        dataset, indices, inputs or Preprocessing(), config, CropSpec(side, 8, augmentation, "float32", 1)
+    )
+    assert pipeline.is_resident == (not changes)
+    return [
+        jax.tree.map(lambda part: np.asarray(part)[0, 0], crop)
+        for crop in itertools.islice(pipeline.batches(start), count)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("side", "augmentation", "scale"),
+    [
+        (32, Augmentation(flips=True), 1),
+        (32, Augmentation(True, True, 1.5, 0.3), 1),
+        (32, Augmentation(True), 0.75),
+        (0, Augmentation(True), 1),
+    ],
+)
+def test_photo_and_label_stay_aligned(folder, side, augmentation, scale):
+    for crop in batches(Dataset(folder, "no"), range(3), side, augmentation, inputs=Preprocessing(scale)):
+        for image, truth, region in zip(crop.image, crop.label, crop.region > 0, strict=True):
+            assert np.corrcoef(image[region, 0], truth[region])[0, 1] > 0.98
+            assert not image[~region].any()
+
+
+def test_whole_images_hold_every_pixel_once(folder):
+    crop = batches(Dataset(folder, "no"), range(3), 0, Augmentation(flips=True))[0]
+    expected = {(np.prod(shape), label(seed, shape).sum()) for seed, shape in enumerate(SHAPES)}
+    assert set(zip(crop.region.sum(axis=(1, 2)), crop.label.sum(axis=(1, 2)), strict=True)) <= expected
+
+
+@pytest.mark.parametrize("changes", [{}, {"resident_mb": 1, "reuse": 0.05}], ids=["resident", "streamed"])
+def test_a_batch_depends_on_the_step_alone(folder, changes):
+    dataset, augmentation = Dataset(folder, "no"), Augmentation(flips=True)
+    straight = batches(dataset, range(5), 32, augmentation, count=8, **changes)
+    resumed = batches(dataset, range(5), 32, augmentation, start=5, count=3, **changes)
+    jax.tree.map(np.testing.assert_array_equal, straight[5:], resumed)
+    assert len({crop.image.tobytes() for crop in straight}) == 8
+    assert all(
+        np.corrcoef(crop.image[crop.region > 0, 0], crop.label[crop.region > 0])[0, 1] > 0.9 for crop in straight
+    )
+
+
+def test_tfds_gives_the_same_images(folder, tmp_path, monkeypatch):
+    path = tfds.build(folder, tmp_path)
+    monkeypatch.setattr("tensorflow_datasets.core.constants.DATA_DIR", str(tmp_path))
+    expected = [(facts.digest, facts.label_digest) for facts in Dataset(folder).facts]
+    for name in (path, "tfds:rsnet/custom"):
+        dataset = Dataset(name, "no")
+        assert [(facts.digest, facts.label_digest) for facts in dataset.facts] == expected
+    assert batches(dataset, range(3), 32, Augmentation(flips=True))[0].label.any()

@@ -1,0 +1,67 @@
+import numpy as np
+from hypothesis import strategies
+from PIL import Image
+from scipy import ndimage
+
+TINY = {
+    "model.widths": (8, 16),
+    "train.crop": 32,
+    "train.batch": 4,
+    "train.steps": 6,
+    "train.validations": 2,
+    "train.log_every": 3,
+}
+# Few shapes, because each one compiles; they straddle the 32-pixel word.
+SHAPES = [(1, 1), (1, 9), (33, 47), (70, 31)]
+
+
+def flags(overrides):
+    return [f"--config.{name}={value}" for name, value in overrides.items()]
+
+
+def blobs(seed, shape, smoothness=2.0, share=0.4):
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape), smoothness)
+    return field > np.quantile(field, 1 - share)
+
+
+masks = strategies.builds(
+    blobs,
+    strategies.integers(0, 10**6),
+    strategies.sampled_from(SHAPES),
+    strategies.floats(0, 9),
+    strategies.floats(0.02, 0.98),
+)
+
+
+def edge_cases():
+    for shape in SHAPES:
+        dot = np.zeros(shape, bool)
+        dot[-1, 0] = True
+        yield from (np.zeros(shape, bool), np.ones(shape, bool), dot, ~dot)
+
+
+def reference_distance(mask):
+    return np.full(mask.shape, np.inf) if mask.all() else ndimage.distance_transform_edt(mask)
+
+
+def reference_bins(mask, definition="disc", thin=3, thick=7):
+    depth = reference_distance(mask)
+    is_medium, is_thick = depth >= thin, depth > thick
+    if definition == "disc":
+        is_medium, is_thick = reference_distance(~is_medium) < thin, reference_distance(~is_thick) <= thick
+    return mask * np.where(is_thick, 3, 1 + is_medium)
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    image.save(path, **options)
+    return path
+
+
+def photo(seed, shape=(40, 56)):
+    return np.random.default_rng(seed).integers(0, 256, (*shape, 3), np.uint8)
+
+
+def label(seed, shape=(40, 56)):
+    return blobs(seed, shape, share=0.2)

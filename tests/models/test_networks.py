@@ -1,0 +1,87 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import signal
+
+from rsnet import settings
+from rsnet.models import NETWORKS, Architecture, convolution, fused
+from rsnet.models.blocks import ConvNormRelu
+from rsnet.models.features import Features
+
+random = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return jnp.asarray(random.normal(size=shape), jnp.float32)
+
+
+def test_the_papers_network_has_its_parameter_count():
+    config = settings.load("vessels/paper")
+    variables = Architecture(config.model.name, config.model.widths).initialise(0)
+    assert sum(leaf.size for leaf in jax.tree.leaves(variables["params"])) == 1_942_577
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_contract(name):
+    """Full-size float32 logits, a gradient for every weight, and predictions that ignore the rest of the batch."""
+    architecture = Architecture(name, (4, 6, 8), fold=2)
+    network, variables, images = architecture.build(), architecture.initialise(0), normal(2, 16, 24, 3)
+    predict = jax.jit(network.apply)
+    logits = predict(variables, images)
+    assert logits.shape[:3] == (2, 16, 24) and logits.dtype == jnp.float32
+    assert jax.eval_shape(predict, variables, images.astype(jnp.bfloat16)).dtype == jnp.float32
+    np.testing.assert_allclose(predict(variables, images.at[1].set(0))[0], logits[0], atol=1e-6)
+
+    def loss(params):
+        return jnp.sin(network.apply(variables | {"params": params}, images, True, mutable=["batch_stats"])[0]).sum()
+
+    assert all(np.abs(leaf).max() > 0 for leaf in jax.tree.leaves(jax.jit(jax.grad(loss))(variables["params"])))
+
+
+def test_a_block_is_convolution_batch_norm_and_relu():
+    x, kernel, gain, bias = normal(2, 6, 8, 3), normal(3, 3, 3, 4), normal(4), normal(4)
+    variables = {
+        "params": {"kernel": kernel, "scale": gain, "bias": bias},
+        "batch_stats": {"mean_and_variance": jnp.ones((2, 4))},
+    }
+    result, updated = ConvNormRelu(4).apply(
+        variables, [Features(x[..., :1]), Features(x[..., 1:])], True, mutable=["batch_stats"]
+    )
+    padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    z = np.concatenate([signal.correlate(padded, kernel[None, ..., out], "valid") for out in range(4)], axis=3)
+    mean, variance = z.mean(axis=(0, 1, 2)), z.var(axis=(0, 1, 2))
+    np.testing.assert_allclose(
+        result.compute(), np.maximum((z - mean) / np.sqrt(variance + 1e-5) * gain + bias, 0), atol=1e-5
+    )
+    np.testing.assert_allclose(
+        updated["batch_stats"]["mean_and_variance"], 0.9 + 0.1 * np.stack([mean, variance]), rtol=1e-5
+    )
+
+
+def test_early_pooling_equals_pooling_after_the_activation():
+    features = Features(normal(2, 6, 8, 4), jnp.array([1.0, -2, 0.5, -1]), normal(4), relu=True)
+    early = jax.value_and_grad(lambda f: jnp.sin(f.pooled().compute()).sum())(features)
+    late = jax.value_and_grad(lambda f: jnp.sin(f.compute().reshape(2, 3, 2, 4, 2, 4).max(axis=(2, 4))).sum())(features)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), early, late)
+
+
+@pytest.mark.parametrize(("side", "width"), [(3, 24), (1, 1)])
+def test_pallas_kernels_match_xla(side, width):
+    """In Pallas's interpreter, on sizes that fill neither a strip nor the lanes."""
+    sources = [
+        Features(normal(2, 18, 34, 20), normal(20), normal(20), relu=True),
+        Features(normal(2, 9, 17, 64), shift=normal(16), folded=True),
+        Features(normal(2, 18, 34, 3)),
+    ]
+    kernel, cotangent = (
+        normal(side, side, 39, width),
+        (normal(2, 18, 34, width), normal(2, width) if side == 3 else None),
+    )
+
+    def with_gradients(convolve):
+        result, pull_back = jax.vjp(lambda s, k: convolve(s, k, side == 3), sources, kernel)
+        return result, pull_back(cotangent)
+
+    expected, found = (jax.jit(with_gradients, static_argnums=0)(f) for f in (convolution.with_xla, fused.with_pallas))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5 * np.abs(b).max()), found, expected)
