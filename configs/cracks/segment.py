@@ -15,5 +15,6 @@ def get_config() -> ConfigDict:
     config.input.mode = "fold"
     config.model.widths = (32, 32, 64, 64, 128)
     config.augment.update(rotate=True, zoom=1.6, colour=0.4, noise=0.2)
-    config.train.update(steps=2000, batch=8, crop=256, learning_rate=6e-3)
+    config.train.update(steps=10_000, batch=8, crop=256, learning_rate=6e-3, validations=5, log_every=100)
+    config.eval.flips = True
     return config

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from cracks.gan.layers import FilmUNet
+from cracks.gan.layers import FilmUNet, blur
 from rsnet import ops
 
 REACH = 48  # No crack grows to more than this half-thickness, in pixels.
@@ -73,11 +73,13 @@ class Generator(nn.Module):
         nearness = jnp.exp(-growth.distance / target)
         planes = [growth.source, jnp.exp(-growth.distance), nearness, growth.noise[..., 0]]
         change = FilmUNet(self.coarse_widths, 1, name="coarse")(jnp.stack(planes, 3).astype(self.dtype), condition)
-        coarse = Outline(target * jnp.exp(1.5 * jnp.tanh(change[..., 0])), jnp.zeros_like(nearness))
+        # A radius that varied quickly across the crack would leave rings around it.
+        coarse = Outline(target * jnp.exp(1.5 * blur(jnp.tanh(change), 15)[..., 0]), jnp.zeros_like(nearness))
 
         planes = [growth.source, jnp.tanh(coarse.margin(growth.distance) / 3), nearness, growth.noise[..., 2]]
         change = FilmUNet(self.fine_widths, 5, name="fine")(jnp.stack(planes, 3).astype(self.dtype), condition[:, 2:])
         # Noise goes straight into the outline, at a strength that the network sets: a GAN learns to ignore an input.
         noise = nn.sigmoid(change[..., 2:]) * growth.noise
-        swelling = 0.5 * jnp.tanh(change[..., 0]) + 0.5 * noise[..., 0] + 0.3 * noise[..., 1]
-        return coarse, Outline(coarse.radius * jnp.exp(swelling), jnp.tanh(change[..., 1]) + noise[..., 2])
+        swelling = 0.4 * jnp.tanh(change[..., 0]) + 0.6 * noise[..., 0] + 0.5 * noise[..., 1]
+        radius = coarse.radius * jnp.exp(blur(swelling[..., None], 9)[..., 0])
+        return coarse, Outline(radius, 0.7 * jnp.tanh(change[..., 1]) + noise[..., 2])

@@ -14,6 +14,13 @@ STRIDE = 16
 _GAIN = 2.4  # With kernels within 1/√fan-in, this keeps the activations' scale through a leaky ReLU.
 
 
+def blur(image: Float[Array, "... h w c"], side: int) -> Float[Array, "... h w c"]:
+    for axis in (image.ndim - 3, image.ndim - 2):
+        padded = jnp.pad(image, [(side // 2,) * 2 if i == axis else (0, 0) for i in range(image.ndim)], "edge")
+        image = sum(jax.lax.slice_in_dim(padded, i, i + image.shape[axis], axis=axis) for i in range(side)) / side  # type: ignore[assignment]
+    return image
+
+
 def _conv(x: Maps, width: int, side: int = 3) -> Maps:
     return nn.Conv(width, (side, side), kernel_init=KERNEL, dtype=x.dtype)(x)
 

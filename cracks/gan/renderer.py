@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from cracks.gan.generator import Plane, distance_to, smooth_noise
-from cracks.gan.layers import FilmUNet
+from cracks.gan.layers import FilmUNet, blur
 
 Colours = Float[Array, "*batch h w 3"]
 RIM = 2  # A crack darkens this many pixels beyond its label.
@@ -29,13 +29,6 @@ class Canvas(NamedTuple):
     texture: Float[Array, "*batch h w 6"]  # Fine grain, then coarse.
     noise: Float[Array, "*batch h w 2"]
     colour: Float[Array, "*batch 3"]
-
-
-def blur(image: Float[Array, "... h w c"], side: int) -> Float[Array, "... h w c"]:
-    for axis in (image.ndim - 3, image.ndim - 2):
-        padded = jnp.pad(image, [(side // 2,) * 2 if i == axis else (0, 0) for i in range(image.ndim)], "edge")
-        image = sum(jax.lax.slice_in_dim(padded, i, i + image.shape[axis], axis=axis) for i in range(side)) / side  # type: ignore[assignment]
-    return image
 
 
 def crack_colour(image: Float[Array, "h w 3"], mask: Bool[Array, "h w"]) -> Float[Array, " 3"]:

@@ -10,7 +10,7 @@ from jaxtyping import Array, PyTree
 
 from cracks.gan import generator, renderer
 from cracks.gan.examples import Example
-from cracks.gan.layers import Critic, Maps
+from cracks.gan.layers import Critic, Maps, blur
 from rsnet import parallel
 from rsnet.training import optimizers
 
@@ -87,7 +87,7 @@ class GanStep:
 
     def critic_inputs(self, batch: Example, mask: Array, image: Array) -> dict[str, tuple[Array, Array]]:
         """The mask critic is conditioned on the target stage's statistics, the photo critic on the crack's colour."""
-        detail = 3 * (image - renderer.blur(image, 3))
+        detail = 3 * (image - blur(image, 3))
         photo = jnp.concatenate([image / 2, detail, batch.canvas.mask[..., None], batch.canvas.hole[..., None]], axis=3)
         return {
             "mask": (
@@ -175,5 +175,5 @@ def _photo_losses(batch: Example, image: Array, fake: list[Maps], real: list[Map
     features = [
         _weighted_mean(jnp.abs(strengths(a) - strengths(b)), jnp.ones(())) for a, b in zip(fake, real, strict=True)
     ]
-    error = renderer.blur(image - batch.image, 15) / jnp.maximum(renderer.blur(hole[..., None], 15), 0.05)
+    error = blur(image - batch.image, 15) / jnp.maximum(blur(hole[..., None], 15), 0.05)
     return {"photo": _weighted_mean(jnp.abs(error), hole[..., None]), "features": jnp.mean(jnp.stack(features))}
