@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import glob
 import json
 import logging
 import os
@@ -37,9 +38,10 @@ class Program:
             self._parser.error("this command takes no --config.* options")
         arguments.overrides = overrides
         _log_to_stderr()
-        tune_process()
+        is_cluster = getattr(arguments, "distributed", False) or getattr(arguments, "coordinator", "")
+        tune_process(is_one_host=not is_cluster)
         try:
-            if getattr(arguments, "distributed", False) or getattr(arguments, "coordinator", ""):
+            if is_cluster:
                 from rsnet import parallel
 
                 parallel.join_cluster(arguments.coordinator, arguments.processes, arguments.process)
@@ -74,10 +76,12 @@ def _log_to_stderr() -> None:
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs tracebacks for what is reported in a line.
 
 
-def tune_process() -> None:
+def tune_process(is_one_host: bool = True) -> None:
     """Process-wide settings for speed, which only a program may choose. Call this before JAX starts."""
-    # A GPU then replays a whole step as one CUDA graph, with independent kernels side by side.
-    os.environ["XLA_FLAGS"] = f"{_GRAPH_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
+    # A GPU then replays a whole step as one CUDA graph, with independent kernels side by side. With several GPUs
+    # that is untried.
+    if is_one_host and len(glob.glob("/dev/nvidia[0-9]*")) == 1:
+        os.environ["XLA_FLAGS"] = f"{_GRAPH_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     # glibc unmaps XLA's scratch memory after each call, and faulting it back in takes a seventh of a CPU step.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.
