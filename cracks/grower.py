@@ -11,10 +11,11 @@ import numpy as np
 from etils import epath
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray, PyTree, UInt8
 
+from cracks import calibration
 from cracks.gan import generator, renderer
 from cracks.gan.step import Networks
 from cracks.growth import walk
-from cracks.severity import STAGES, Severity, Stages, measure_severity, severity_of
+from cracks.severity import STAGES, Severity, Stages, measure_severity
 from rsnet import files, ops, parallel
 from rsnet.data import images, masks, preprocessing
 from rsnet.data.dataset import align
@@ -26,7 +27,6 @@ from rsnet.workdir import Workdir
 
 METHODS = ("full", "uncalibrated", "walk", "dilate")
 MAX_PIXELS = 16_000_000
-_CALIBRATION_STEPS = 7
 _REPAINT_REACH = 12  # Old crack pixels this near to new ones are painted again, so that no seam runs inside.
 
 
@@ -75,8 +75,18 @@ class Grower:
         grown = _grow_mask(
             networks, method, self._on_device, jax.random.key(shape_seed), padded, inside, size, source, target
         )
+        deepening = calibration.deepening(source.half_thickness, target.half_thickness)
         painted = _paint(
-            networks, self._on_device, jax.random.key(paint_seed), words, moments, padded, grown, inside, size
+            networks,
+            self._on_device,
+            jax.random.key(paint_seed),
+            words,
+            moments,
+            padded,
+            grown,
+            inside,
+            size,
+            deepening,
         )
         grown_label = np.array(grown)[:height, :width]
         return Grown(
@@ -153,17 +163,14 @@ def _grow_mask(
         growth = generator.describe(noise_key, mask, skeleton, before, after)
         _, fine = networks.generator.apply(variables["generator"], _batch_of_one(growth))
         distance, outline = growth.distance, generator.Outline(fine.radius[0], fine.roughness[0])
+        if method == "full":
+            outline = calibration.temper(outline, distance, target.half_thickness, size)
 
     def at_scale(log_scale: Array) -> Bool[Array, "h w"]:
         # Only what touches the crack is kept, so the number of pieces cannot rise.
         return ops.connected_to(lengthened, lengthened | (inside & (outline.margin(distance, jnp.exp(log_scale)) > 0)))
 
-    def bisect(step: int, log_scale: Array) -> Array:
-        found = severity_of(at_scale(log_scale), inside)
-        is_too_large = found.saturation * found.half_thickness > target.saturation * target.half_thickness
-        return log_scale + jnp.where(is_too_large, -0.5, 0.5) / 2**step
-
-    return at_scale(jax.lax.fori_loop(0, 0 if method == "uncalibrated" else _CALIBRATION_STEPS, bisect, jnp.zeros(())))
+    return at_scale(jnp.zeros(()) if method == "uncalibrated" else calibration.fit_scale(at_scale, inside, target))
 
 
 @functools.partial(jax.jit, static_argnames="networks")
@@ -177,10 +184,12 @@ def _paint(
     new: Array,
     inside: Array,
     size: Array,
+    deepening: float,
 ) -> UInt8[Array, "h w 3"]:
     moments = moments.at[1].set(renderer.DEVIATION)
     image = preprocessing.standardise(words, moments)
     repaint = generator.distance_to(new & ~old, _REPAINT_REACH) <= _REPAINT_REACH
-    canvas = renderer.make_canvas(key, image, new, repaint, inside, size, renderer.crack_colour(image, old))
+    colour = calibration.deepen(renderer.crack_colour(image, old), moments, deepening)
+    canvas = renderer.make_canvas(key, image, new, repaint, inside, size, colour)
     painted = networks.renderer.apply(variables["renderer"], _batch_of_one(canvas))[0]
     return jnp.clip(jnp.round(painted * moments[1] + moments[0]), 0, 255).astype(jnp.uint8)

@@ -18,7 +18,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from rsnet.commands import tune_process
 
 Row = dict[str, Any]
 Worker = tuple[Any, ...]
@@ -45,6 +45,7 @@ def plan(on_gpu: bool) -> dict[str, list[Worker]]:
 
 def work(worker: Worker, data: Path) -> None:
     """A worker yields once when it has compiled, and its rows after that."""
+    tune_process()  # As the command line does. The allocator setting helps PyTorch too.
     module, function = worker[0].split(".")
     steps = getattr(importlib.import_module(f"bench.{module}"), function)(data, *worker[1:])
     next(steps)
@@ -75,6 +76,8 @@ def run(workers: list[Worker], data: Path, jobs: int) -> Iterator[Row]:
 
 def table(rows: list[Row]) -> str:
     """Each contender against the first rsnet row of the same work."""
+    import numpy as np  # Not at the top: a worker must tune its process before any library starts threads.
+
     lines = [
         "| Work | Contender | ms | Times rsnet's | First call, s | Peak MB | Same result | Note |",
         "|---" * 8 + "|",

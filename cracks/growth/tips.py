@@ -29,6 +29,11 @@ def ends(skeleton: Words) -> Words:
     return skeleton & ~two_exits & ~in_a_row
 
 
+def border_margin(half_thickness: Array) -> Array:
+    """Where a crack leaves the image, its skeleton ends within this distance of the border. That is no tip."""
+    return 3 + 1.5 * half_thickness
+
+
 def prune(skeleton: Words, length: int = SPUR_LENGTH) -> Words:
     """Removes side branches up to `length`: wears down every end, then regrows the ends that are left."""
     core = lax.fori_loop(0, length, lambda _, words: words & ~ends(words), skeleton)

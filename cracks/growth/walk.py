@@ -16,9 +16,8 @@ TIPS, BRANCHES, STEPS = 16, 8, 256
 _PULL = 0.15  # Toward the first heading, per step.
 _PERSISTENCE = 0.3  # Of the turning rate.
 _NOISE_PER_BEND = 1.6  # Makes walks as tortuous as DeepCrack's training skeletons.
-_BORDER = 3  # Pixels. With the crack's own half-thickness, where a tip counts as leaving the image.
-_BRANCH_DELAY = 30  # Steps that tips get ahead of each further branch.
-_SHORTEST_BRANCH = 12
+_BRANCH_DELAY = 120  # Steps that tips get ahead of each further branch.
+_SHORTEST_BRANCH = 20
 
 
 class Paths(NamedTuple):
@@ -52,7 +51,7 @@ def walk(
     starts, is_real = (jnp.concatenate(parts) for parts in zip(free, sides, strict=True))
     is_branch = jnp.arange(TIPS + BRANCHES) >= TIPS
 
-    margin = _BORDER + 1.5 * half_thickness
+    margin = tips.border_margin(half_thickness)
     is_real &= is_branch | ((starts >= margin) & (starts < size - margin)).all(axis=1)
     is_real &= is_branch | ~_has_earlier_twin(starts, 2 * tips.SPUR_LENGTH)
     headings, bends = tips.orient_all(skeleton, starts)
@@ -97,7 +96,7 @@ def _wander(
 
 def _share_out(gap: Array, room: Int[Array, " n"], pace: Float[Array, " n"], is_branch: Bool[Array, " n"]) -> Array:
     """All walkers advance at their own pace, branches starting late, until together they have closed the gap."""
-    time = jnp.linspace(0, 1, 128)[:, None] ** 2 * (STEPS + BRANCHES * _BRANCH_DELAY) / 0.3
+    time = jnp.linspace(0, 1, 256)[:, None] ** 1.5 * (STEPS / 0.3 + BRANCHES * _BRANCH_DELAY)
     lengths = jnp.clip((time - is_branch.cumsum() * _BRANCH_DELAY) * pace, 0, room).astype(int)
     lengths = jnp.where(is_branch & (lengths < _SHORTEST_BRANCH), 0, lengths)
     return lengths[jnp.abs(lengths.sum(axis=1) - gap).argmin()]

@@ -15,9 +15,7 @@ from skimage import morphology
 from sklearn.metrics import roc_auc_score
 
 import rsnet
-from rsnet import commands, ops
-
-commands.tune_process()
+from rsnet import ops
 
 
 def _bins(label: np.ndarray, distance: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -31,7 +29,7 @@ def _opencv_bins(label: np.ndarray) -> np.ndarray:
     squared = (np.mgrid[-7:8, -7:8] ** 2).sum(axis=0)
     thick = cv2.dilate((depth > 7.01).view(np.uint8), (squared <= 49).view(np.uint8))
     medium = cv2.dilate((depth > 2.99).view(np.uint8), (squared[5:-5, 5:-5] < 9).view(np.uint8))
-    return label * (1 + medium + thick)
+    return label * np.maximum(1 + medium, 3 * thick)
 
 
 def _reference_scores(probability: np.ndarray, label: np.ndarray) -> list[float]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from bench.timing import WIDTHS, Rows, first_weights, host_peak_mb, hrf_photo, median_ms, once, random_batch, train_name
 
-from rsnet import commands, parallel, settings
+from rsnet import parallel, settings
 from rsnet.data.augment import Augmentation, Crop
 from rsnet.data.dataset import Dataset
 from rsnet.data.pipeline import CropSpec, Pipeline
@@ -21,7 +21,6 @@ from rsnet.training import loop, segmentation
 from rsnet.training.losses import LossWeights
 
 PAPER = Architecture("unet", WIDTHS)
-commands.tune_process()
 
 
 def _peak_mb() -> float:

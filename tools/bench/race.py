@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from bench.timing import Rows
 
-from rsnet import commands, settings
+from rsnet import settings
 from rsnet.data.augment import Augmentation
 from rsnet.data.dataset import Dataset
 from rsnet.data.pipeline import CropSpec, Pipeline
@@ -22,7 +22,6 @@ from rsnet.workdir import Workdir
 
 _BUDGETS = (500, 750, 1120, 1690, 2530, 3800)
 _GOAL = 0.80
-commands.tune_process()
 
 
 def _climb(who: str, attempt: Callable[[int], tuple[float, float]]) -> Rows:

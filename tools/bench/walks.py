@@ -11,11 +11,10 @@ from scipy.signal import lfilter
 from skimage import morphology
 
 from cracks.growth import tips, walk
-from rsnet import commands, read_mask
+from rsnet import read_mask
 
 _BATCH, _GAP, _RADIUS = 64, 150, 10
 _RING = np.array([(0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1)])
-commands.tune_process()
 
 
 def _ends(skeleton: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -1,0 +1,61 @@
+"""Corrections to what the networks give. Their constants were set on DeepCrack's training split."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from cracks.gan.generator import REACH, Outline, Plane, distance_to
+from cracks.gan.layers import blur
+from cracks.growth import tips
+from cracks.severity import Severity, severity_of
+from rsnet.ops import bits
+
+_BISECTIONS = 7
+_SLOW_SIDE = 21
+
+
+def temper(outline: Outline, distance: Plane, half_thickness: Array, size: Array) -> Outline:
+    """Damps the outline's quick changes, stretches its slow ones, and tapers its tips.
+
+    The generator learns on crops, so its outline is too ragged up close and too even along a whole crack.
+    """
+
+    def smooth(values: Plane) -> Plane:
+        return blur(blur(values[..., None], _SLOW_SIDE), _SLOW_SIDE)[..., 0]
+
+    log_radius, weight = jnp.log(outline.radius / half_thickness), jnp.exp(-distance / half_thickness) + 1e-6
+    slow = smooth(log_radius * weight) / smooth(weight)
+    mean = slow.mean(where=distance == 0)
+    stretched = jnp.clip(jnp.minimum(0.55 * half_thickness, 2.8) * (slow - mean), -1.2, 1.2)
+    damped = 0.6 / half_thickness * (log_radius - slow)
+    ends = bits.unpack(tips.ends(tips.prune(bits.pack(distance == 0))), len(distance))
+    place, margin = jnp.stack(jnp.indices(distance.shape), axis=2), tips.border_margin(half_thickness)
+    from_tip = distance_to(ends & ((place >= margin) & (place < size - margin)).all(axis=2))
+    taper = jnp.minimum(0.4 + 0.6 * from_tip / jnp.minimum(5 * half_thickness, REACH), 1)
+    return Outline(half_thickness * taper * jnp.exp(mean + stretched + damped), 0.3 * outline.roughness)
+
+
+def fit_scale(at_scale: Callable[[Array], Bool[Array, "h w"]], inside: Bool[Array, "h w"], target: Severity) -> Array:
+    """The log of the radius's factor, within ±1, at which saturation times half-thickness is the target's."""
+
+    def bisect(step: int, log_scale: Array) -> Array:
+        found = severity_of(at_scale(log_scale), inside)
+        is_too_large = found.saturation * found.half_thickness > target.saturation * target.half_thickness
+        return log_scale + jnp.where(is_too_large, -0.5, 0.5) / 2**step
+
+    return jax.lax.fori_loop(0, _BISECTIONS, bisect, jnp.zeros(()))
+
+
+def deepening(before: float, after: float) -> float:
+    """How much a crack's optical depth grows with its half-thickness. A hairline is pale because it is blurred."""
+    return max((1 + 2 / before**2) / (1 + 2 / after**2), 1)
+
+
+def deepen(colour: Float[Array, " 3"], moments: Float[Array, "2 3"], factor: float) -> Float[Array, " 3"]:
+    """Raises a standardised colour's brightness, as a share of the photo's mean, to the power `factor`."""
+    mean, deviation = moments
+    pixel = colour * deviation + mean
+    share = jnp.clip(pixel.mean() / (mean.mean() + 1), 1e-3, 1)
+    return (pixel * share ** (factor - 1) - mean) / deviation
