@@ -56,9 +56,7 @@ class Grower:
         """
         check_request(stage, method)
         pixels = images.to_photo(images.Decoded(np.asarray(photo)))
-        label = align(
-            masks.to_mask(images.Decoded(np.asarray(mask)), "mask", "bright"), pixels.shape, "mask", "the photo"
-        )
+        label = align(masks.from_array(mask, "mask"), pixels.shape, "mask", "the photo")
         if label.size > MAX_PIXELS:
             raise RsnetError(
                 f"cracks grow in photos of at most {MAX_PIXELS // 10**6} megapixels; cut larger ones into tiles"

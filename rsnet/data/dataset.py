@@ -120,7 +120,7 @@ class Dataset:
 
     def _survey(self, sample: Sample) -> Facts:
         photo, label, region = self._read(sample)
-        outline = fov.find_outline(photo) if region is None else None
+        outline = fov.find_outline(photo)
         region = fov.fill(outline, label.shape) if region is None else region
         return Facts(
             height=label.shape[0],

@@ -2,7 +2,7 @@
 
 import numpy as np
 from etils import epath
-from jaxtyping import Bool, Float
+from jaxtyping import ArrayLike, Bool, Float
 
 from rsnet import files
 from rsnet.data.images import Decoded, decode
@@ -16,6 +16,11 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 def read_mask(path: files.PathLike, foreground: str = "") -> Mask:
     """Reads a label. `foreground` settles ambiguous files: dark, bright, nonzero, or values such as "1,2"."""
     return to_mask(decode(epath.Path(path)), path, foreground)
+
+
+def from_array(array: ArrayLike, name: str) -> Mask:
+    """A caller's array, in which the higher of two values is the foreground."""
+    return to_mask(Decoded(np.asarray(array)), name, "bright", option="")
 
 
 def to_mask(decoded: Decoded, name: object, foreground: str = "", option: str = "--foreground") -> Mask:
@@ -32,10 +37,9 @@ def to_mask(decoded: Decoded, name: object, foreground: str = "", option: str = 
         if values is not None and len(values) <= 2:
             mask, found = _split_two(codes, brightness, values), _list_values(values, decoded)
         elif values is not None and not decoded.is_lossy:
-            raise RsnetError(
-                f"{name}: has several classes ({_list_values(values, decoded)}); pick the foreground with {option},"
-                f" for example {option} {_spell(values[-1], decoded)} or {option} nonzero"
-            )
+            advice = f"pick the foreground, as in {option} {_spell(values[-1], decoded)} or {option} nonzero"
+            listed = _list_values(values, decoded)
+            raise RsnetError(f"{name}: has several classes ({listed}); {advice if option else 'pass a boolean array'}")
         else:
             mask, found = _split_soft(brightness, decoded.is_lossy, name), "dark and bright shades"
     if not foreground and 2 * np.count_nonzero(mask) > mask.size:

@@ -39,7 +39,7 @@ def measure(
 ) -> Measures:
     """Measures one mask, in pixels or in the unit of `pixel_size` ("0.1mm"). Density is the share of `fov`."""
     parallel.cache_compilations()
-    structure = masks.to_mask(images.Decoded(np.asarray(mask)), "mask", "bright")
+    structure = masks.from_array(mask, "mask")
     region = None if fov is None else align(np.asarray(fov) != 0, structure.shape, "fov", "mask")
     structure = structure if region is None else structure & region
     return _summarise(structure, region, trace(structure), parse_pixel_size(pixel_size), widths)

@@ -50,14 +50,14 @@ def paint(classes: UInt8[np.ndarray, "h w"], colours: Mapping[str, str], legend:
 
 
 def close_up(example: Example, prediction: Mask, widths: Widths) -> Photo:
-    """The photo above its errors, where the label has the most thin pixels. The place depends on the label alone."""
+    """The photo's green channel above its errors, where the label has the most thin pixels."""
     thin = bins_of(example.label, widths) == 1
     side = min(max(max(thin.shape) // 8, 128), *thin.shape)
     corners = itertools.product(*(range(0, length - side + 1, max(side // 2, 1)) for length in thin.shape))
     windows = [np.s_[top : top + side, left : left + side] for top, left in corners]
     window = max(windows, key=lambda window: np.count_nonzero(thin[window]))
     errors = error_classes(prediction, example.label, example.region, widths)[window]
-    photo = ImageOps.autocontrast(Image.fromarray(example.photo[window]), cutoff=0.5, preserve_tone=True)
+    photo = ImageOps.autocontrast(Image.fromarray(example.photo[window][..., 1]), cutoff=0.5).convert("RGB")
     return np.concatenate([photo, paint(errors, ERROR_COLOURS, legend=False).convert("RGB")])
 
 

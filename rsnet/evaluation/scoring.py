@@ -29,7 +29,7 @@ def score(
     """The scores of one mask or probability map. In a mask of two values, the higher is the foreground."""
     check_threshold(threshold)
     parallel.cache_compilations()
-    truth = masks.to_mask(images.Decoded(np.asarray(label)), "label", "bright", "a boolean array, in place of")
+    truth = masks.from_array(label, "label")
     values = np.asarray(prediction)
     is_mask = values.dtype.kind != "f" and (values.dtype == bool or np.isin(values, (0, values.max())).all())
     values = masks.to_prediction(images.Decoded(values), "prediction", "bright" if is_mask else "")

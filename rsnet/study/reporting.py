@@ -89,6 +89,7 @@ def _chart(study: dict[str, dict[str, Arm]]) -> bytes:
         slant = {} if by_width else {"rotation": 35, "ha": "right"}
         axes.set_xticks(places, [str(x) for x in places] if by_width else [arm.name for arm in arms], **slant)
         axes.minorticks_off()
+        axes.margins(x=0.1)
         axes.grid(alpha=0.3)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
     picture = io.BytesIO()

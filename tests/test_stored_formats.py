@@ -1,0 +1,38 @@
+"""What a release stored must open in every later one. Never regenerate tests/fixtures/v1: add a v2 beside it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cracks
+import rsnet
+
+V1 = Path(__file__).parent / "fixtures/v1"
+EXPECTED = json.loads((V1 / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["run", "model.rsnet"])
+def test_models_predict_what_they_did(name):
+    probability = rsnet.load_model(V1 / name).probabilities(rsnet.read_photo(V1 / "data/images/synthetic_00.png"))
+    np.testing.assert_allclose(probability[::8, ::8], EXPECTED["probability"], atol=1e-4)
+
+
+def test_an_unfinished_run_resumes(tmp_path):
+    run = shutil.copytree(V1 / "run", tmp_path / "run")
+    shutil.rmtree(run / "checkpoints/60")
+    model = rsnet.train("base", V1 / "data", run, json.loads((run / "run.json").read_text())["config"])
+    assert rsnet.evaluate(model, V1 / "data")["pooled"]["dice"] == pytest.approx(EXPECTED["dice"], abs=0.01)
+
+
+def test_results_are_reported(tmp_path):
+    assert f"{EXPECTED['study_dice']:.3f}" in rsnet.report(V1 / "study", tmp_path).read_text()
+
+
+def test_a_grower_opens_whole():
+    grower = cracks.load_grower(V1 / "grower.rsnet")
+    np.testing.assert_allclose(grower.stages.cuts, EXPECTED["cuts"])
+    photo, line = rsnet.read_photo(V1 / "data/images/synthetic_00.png"), np.eye(48, dtype=bool)
+    assert grower.grow(photo, line, 3).mask.sum() > 2 * line.sum()
