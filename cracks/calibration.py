@@ -13,7 +13,7 @@ from cracks.severity import Severity, severity_of
 from rsnet.ops import bits
 
 _BISECTIONS = 7
-_SLOW_SIDE = 21
+_SLOW_SIDE = 25
 
 
 def temper(outline: Outline, distance: Plane, half_thickness: Array, size: Array) -> Outline:
@@ -34,7 +34,13 @@ def temper(outline: Outline, distance: Plane, half_thickness: Array, size: Array
     place, margin = jnp.stack(jnp.indices(distance.shape), axis=2), tips.border_margin(half_thickness)
     from_tip = distance_to(ends & ((place >= margin) & (place < size - margin)).all(axis=2))
     taper = jnp.minimum(0.4 + 0.6 * from_tip / jnp.minimum(5 * half_thickness, REACH), 1)
-    return Outline(half_thickness * taper * jnp.exp(mean + stretched + damped), 0.3 * outline.roughness)
+    return Outline(half_thickness * taper * jnp.exp(mean + stretched + damped), 0.4 * outline.roughness)
+
+
+def fill_slips(mask: Bool[Array, "h w"], distance: Plane, inside: Bool[Array, "h w"], half_thickness: Array) -> Array:
+    """Fills the holes that lie wholly near the skeleton. They are slips of the outline, not islands in the crack."""
+    interior = jnp.pad(inside[1:-1, 1:-1], 1)
+    return ~bits.connected_to(~interior | (distance > jnp.minimum(2 * half_thickness, REACH)), ~mask)
 
 
 def fit_scale(at_scale: Callable[[Array], Bool[Array, "h w"]], inside: Bool[Array, "h w"], target: Severity) -> Array:

@@ -165,8 +165,11 @@ def _grow_mask(
             outline = calibration.temper(outline, distance, target.half_thickness, size)
 
     def at_scale(log_scale: Array) -> Bool[Array, "h w"]:
+        mask = lengthened | (inside & (outline.margin(distance, jnp.exp(log_scale)) > 0))
+        if method == "full":
+            mask = calibration.fill_slips(mask, distance, inside, target.half_thickness)
         # Only what touches the crack is kept, so the number of pieces cannot rise.
-        return ops.connected_to(lengthened, lengthened | (inside & (outline.margin(distance, jnp.exp(log_scale)) > 0)))
+        return ops.connected_to(lengthened, mask)
 
     return at_scale(jnp.zeros(()) if method == "uncalibrated" else calibration.fit_scale(at_scale, inside, target))
 

@@ -1,7 +1,6 @@
 """Trains CrackForward's networks, in rsnet's loop."""
 
 import dataclasses
-import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -74,8 +73,9 @@ def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], w
     mild = [index for index, severity in zip(indices, severities, strict=True) if untrained.stages.stage(severity) == 1]
 
     def batches(start: int) -> Iterator[examples.Example]:
-        for number, crops in zip(itertools.count(start, call), pipeline.batches(start)):
-            yield examples.on_devices(crops, slots, config.seed, number)
+        for crops in pipeline.batches(start):
+            yield examples.on_devices(crops, slots, config.seed, start)
+            start += loop.steps_in(crops)
 
     def draw_samples(variables: PyTree, number: int) -> dict[str, float]:
         if parallel.is_lead():

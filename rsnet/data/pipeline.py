@@ -94,15 +94,18 @@ class Pipeline:
 
     def batches(self, start: int = 0) -> Iterator[augment.Crop]:
         for pool, steps in self._resident(start) if self.is_resident else self._stream(start):
-            for step in steps:
-                yield _sample(pool, self._config.seed, step, self._spec, self._shape)
+            step, call = steps.start, self._spec.steps_per_call
+            while step < steps.stop:
+                count = min(call - step % call, steps.stop - step)  # Short after a stop on another backend.
+                yield _sample(pool, self._config.seed, step, self._spec._replace(steps_per_call=count), self._shape)
+                step += count
 
     def _resident(self, start: int) -> Iterator[tuple[Pool, range]]:
         images = self._load(grain.MapDataset.source(self._indices), int(self._areas.sum()))
         images = jax.tree.map(lambda part: np.broadcast_to(part, (len(self._slots), *part.shape)), images)
         pool = self._place(images, np.zeros_like(self._slots), len(self._indices))
         del images
-        yield pool, range(start, self._config.train.steps, self._spec.steps_per_call)
+        yield pool, range(start, self._config.train.steps)
 
     def _stream(self, start: int) -> Iterator[tuple[Pool, range]]:
         batch, last, call = self._config.train.batch, self._config.train.steps, self._spec.steps_per_call
@@ -130,7 +133,7 @@ class Pipeline:
                 pool, end = upcoming.result(), min((window + 1) * length, last)
                 if end < last:
                     upcoming = loader.submit(load_window, window + 1)
-                yield pool, range(max(start, window * length), end, call)
+                yield pool, range(max(start, window * length), end)
 
     def _prepare(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         def make() -> tuple[np.ndarray, np.ndarray]:

@@ -2,28 +2,33 @@
 
 import io
 import json
+import math
+import time
 
 from rsnet import files
 from rsnet.errors import RsnetError
 from rsnet.workdir import Workdir
 
 History = list[dict[str, float]]
+_FLUSH_SECONDS = 5
 
 
 class Logs:
     def __init__(self, workdir: Workdir, resumed_step: int) -> None:
         from tensorboardX import SummaryWriter
 
-        self._workdir = workdir
+        self._workdir, self._flushed_at = workdir, -math.inf
         try:
             # Purging hides what a killed run logged after its last checkpoint.
             self._events = SummaryWriter(str(workdir.events), purge_step=resumed_step + 1, filename_suffix=".rsnet")
         except OSError as error:
             raise RsnetError(f"cannot write {workdir.events}: {error.strerror}") from error
 
-    def write(self, history: History) -> None:
-        """Logs the last row. The JSON file is replaced whole, because object stores cannot append."""
-        files.write_bytes(self._workdir.metrics, "".join(json.dumps(row) + "\n" for row in history).encode())
+    def write(self, history: History, flush: bool) -> None:
+        """Logs the last row. The JSON file is replaced whole, now and then, because object stores cannot append."""
+        if flush or time.monotonic() - self._flushed_at > _FLUSH_SECONDS:
+            files.write_bytes(self._workdir.metrics, "".join(json.dumps(row) + "\n" for row in history).encode())
+            self._flushed_at = time.monotonic()
         for name, value in history[-1].items():
             if name != "step":
                 self._events.add_scalar(name, value, history[-1]["step"])

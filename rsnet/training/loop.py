@@ -46,6 +46,10 @@ def steps_per_call(settings: ConfigDict) -> int:
     return math.gcd(settings.steps, 10) if parallel.on_accelerator() else 1
 
 
+def steps_in(batches: PyTree) -> int:
+    return jax.tree.leaves(batches)[0].shape[1]
+
+
 @functools.cache
 def compile_steps(step: Step) -> Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]:
     """Runs a call's steps on all devices, donating the state. Also gives each metric's average."""
@@ -83,7 +87,7 @@ def _train(
     task: Task, settings: ConfigDict, workdir: Workdir, progress: Checkpoint, logs: Logs | None, stop: threading.Event
 ) -> None:
     run, state = compile_steps(task.step), parallel.replicate(progress.state)
-    call, last = steps_per_call(settings), settings.steps
+    last = settings.steps
     pending: list[PyTree] = []
     saved_at = timed_from = time.monotonic()
     bar = tqdm(total=last, initial=progress.step, unit="step", disable=not parallel.is_lead() or None, leave=False)
@@ -94,9 +98,9 @@ def _train(
             pending.append(averages)
             # Waiting on an older call bounds the queue, and so the delay after a signal, without idling the device.
             jax.block_until_ready(pending[-_CALLS_IN_FLIGHT - 1 : -_CALLS_IN_FLIGHT])
-            before, step = progress.step, progress.step + call
+            before, step = progress.step, progress.step + steps_in(batch)
             progress.step = step
-            bar.update(call)
+            bar.update(step - before)
             must_validate = step * settings.validations // last > before * settings.validations // last
             must_log = must_validate or step // settings.log_every > before // settings.log_every
             if not (must_log or (stop.is_set() and not parallel.has_peers())):
@@ -121,11 +125,11 @@ def _train(
                     log.info("step %d of %d: %s", step, last, _brief(row))
             progress.history.append(row)
             bar.set_postfix_str(_brief(row | {f"best/{task.select_by}": progress.best_scores.get(task.select_by)}))
+            if logs:
+                logs.write(progress.history, flush=must_save)
             if logs and must_save:
                 checkpoints.save(workdir.checkpoints, progress)
                 saved_at = time.monotonic()
-            if logs:
-                logs.write(progress.history)
             if must_stop:
                 parallel.gather(None)  # No process leaves before the lead has saved.
                 raise InterruptedRunError(f"stopped and saved at step {step}; repeat the command to go on")

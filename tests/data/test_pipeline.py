@@ -79,3 +79,13 @@ def test_tfds_gives_the_same_images(folder, tmp_path, monkeypatch):
         dataset = Dataset(name, "no")
         assert [(facts.digest, facts.label_digest) for facts in dataset.facts] == expected
     assert batches(dataset, range(3), 32, Augmentation(flips=True))[0].label.any()
+
+
+def test_several_steps_a_call_give_the_same_batches_from_any_start(folder):
+    dataset, augmentation = Dataset(folder, "no"), Augmentation(flips=True)
+    config = settings.load("base", {"train.batch": 4, "train.steps": 8})
+    pipeline = Pipeline(dataset, range(3), Preprocessing(), config, CropSpec(32, 8, augmentation, "float32", 4))
+    calls = [np.asarray(crop.image)[0] for crop in pipeline.batches(3)]
+    singles = [crop.image for crop in batches(dataset, range(3), 32, augmentation, start=3, count=5)]
+    assert [len(call) for call in calls] == [1, 4]
+    np.testing.assert_allclose(np.concatenate(calls), singles, atol=1e-6)

@@ -58,4 +58,5 @@ def test_command_gives_physical_units(cli, tmp_path):
         [20, 12, 0.6], rel=0.03
     )
     assert "mean_width_mm" in (tmp_path / "out/measures.csv").read_text() and (tmp_path / "out/bar_widths.png").exists()
+    assert cli("measure", path, "--out", tmp_path / "out")[0] == 0
     assert "such as 0.1mm" in cli("measure", path, "--pixel-size", "0.1")[2]

@@ -65,11 +65,7 @@ def test_report_needs_only_the_result_files(swept, vessels, tmp_path):
         swept, tmp_path / "<b>", ignore=shutil.ignore_patterns("checkpoints", "run.json", "split.json")
     )
     page = rsnet.report(copy).read_text()
-    assert (
-        "&lt;b&gt;" in page
-        and "http" not in page.replace("base64,", "\0").split("\0")[0]
-        and page.count("<figure>") == 4
-    )
+    assert "&lt;b&gt;" in page and "://" not in page and page.count("<figure>") == 4
     scores, effects = (
         list(csv.DictReader((copy / f"report/{name}.csv").read_text().splitlines())) for name in ("scores", "effects")
     )
