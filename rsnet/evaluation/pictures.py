@@ -45,7 +45,7 @@ def paint(classes: UInt8[np.ndarray, "h w"], colours: Mapping[str, str], legend:
         draw, font, left = ImageDraw.Draw(picture), ImageFont.load_default(size), size / 2
         for index, name in enumerate(colours, 1):
             draw.text((left, height + size), name, fill=index, font=font, anchor="lm")
-            left += font.getlength(name) + size
+            left += draw.textlength(name, font) + size
     return picture
 
 
