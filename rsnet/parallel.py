@@ -44,7 +44,7 @@ def cache_compilations() -> None:
     if jax.default_backend() == "gpu":
         # A cached program skips the tuning that starts cuDNN, and cuDNN cannot start inside a CUDA graph.
         image, kernel = np.ones((1, 8, 8, 8), np.float32), np.ones((8, 8, 3, 3), np.float32)
-        lax.conv(image, kernel, (1, 1), "SAME").block_until_ready()
+        lax.conv(jax.device_put(image), jax.device_put(kernel), (1, 1), "SAME").block_until_ready()
 
 
 def on_accelerator() -> bool:
