@@ -7,8 +7,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from bench.timing import Rows, once
 from PIL import Image
+
+from bench.timing import Rows, once
 
 
 def everyday(data: Path) -> Rows:

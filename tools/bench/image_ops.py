@@ -8,13 +8,13 @@ import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
-from bench.timing import Rows, hrf_photo, median_ms, once
 from PIL import Image
 from scipy import ndimage
 from skimage import morphology
 from sklearn.metrics import roc_auc_score
 
 import rsnet
+from bench.timing import Rows, hrf_photo, median_ms, once
 from rsnet import ops
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from bench.timing import WIDTHS, Rows, first_weights, host_peak_mb, hrf_photo, median_ms, once, random_batch, train_name
 
+from bench.timing import WIDTHS, Rows, first_weights, host_peak_mb, hrf_photo, median_ms, once, random_batch, train_name
 from rsnet import parallel, settings
 from rsnet.data.augment import Augmentation, Crop
 from rsnet.data.dataset import Dataset

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from bench.timing import Rows
 
+from bench.timing import Rows
 from rsnet import settings
 from rsnet.data.augment import Augmentation
 from rsnet.data.dataset import Dataset
@@ -54,6 +54,7 @@ def folded(data: Path) -> Rows:
 
 def paper(data: Path, mode: str) -> Rows:
     import torch
+
     from bench import torch_nets, torch_twin
 
     dataset, device = Dataset(data / "CHASE_DB1"), torch_nets.DEVICE

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader, TensorDataset
+
 from bench import torch_twin
 from bench.timing import Rows, first_weights, host_peak_mb, hrf_photo, median_ms, once, random_batch, train_name
-from torch.utils.data import DataLoader, TensorDataset
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _TOLERANCE = 0.01

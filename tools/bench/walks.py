@@ -5,11 +5,11 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from bench.timing import Rows, median_ms, once
 from scipy import ndimage
 from scipy.signal import lfilter
 from skimage import morphology
 
+from bench.timing import Rows, median_ms, once
 from cracks.growth import tips, walk
 from rsnet import read_mask
 
