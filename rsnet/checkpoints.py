@@ -21,6 +21,7 @@ from rsnet.errors import RsnetError
 
 log = logging.getLogger(__name__)
 _KEPT = 2
+_ENTRY_BYTES = 2000  # More than orbax's own records take for an array.
 
 
 @dataclasses.dataclass
@@ -60,9 +61,11 @@ def save(folder: epath.Path, checkpoint: Checkpoint) -> None:
     arrays["notes"] = np.frombuffer(json.dumps(files.stamp("checkpoint", notes)).encode(), np.uint8)
     arrays["checksum"] = np.asarray(_checksum(arrays), np.uint32)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        # On a full disk orbax prints a traceback per array, so the room is tried first.
+        files.write_bytes(folder / ".room", bytes(sum(array.nbytes + _ENTRY_BYTES for array in arrays.values())))
+        (folder / ".room").unlink()
         _checkpointer().save((folder / str(checkpoint.step)).resolve(), arrays, force=True)
-    except Exception as error:  # Orbax reports a full disk as a bare Exception.
+    except Exception as error:  # Orbax reports a failed write as a bare Exception.
         reason = str(error).split(" [")[0].rsplit(": ", 1)[-1]
         raise RsnetError(
             f"cannot save step {checkpoint.step} in {folder}; earlier checkpoints are intact: {reason}"

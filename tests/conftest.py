@@ -1,3 +1,4 @@
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -44,9 +45,14 @@ def trained(vessels, tmp_path_factory):
 
 
 @pytest.fixture
-def cli(capsys):
+def cli(capsys, monkeypatch):
     """Runs `rsnet`, or another program's `main`, and gives the exit status, stdout and stderr."""
     from rsnet.cli import main as rsnet_main
+
+    # The program points these at the captured stderr, which closes with the test.
+    for logger in map(logging.getLogger, ("rsnet", "cracks")):
+        monkeypatch.setattr(logger, "handlers", [])
+        monkeypatch.setattr(logger, "propagate", True)
 
     def run(*words, main=rsnet_main):
         capsys.readouterr()

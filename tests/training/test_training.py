@@ -1,5 +1,4 @@
 import json
-import logging
 import shutil
 
 import jax
@@ -83,7 +82,6 @@ def test_a_damaged_checkpoint_falls_back_and_the_result_is_the_same(vessels, tmp
     content = bytearray(largest.read_bytes())
     content[len(content) // 2] ^= 0xFF
     largest.write_bytes(content)
-    logging.getLogger("rsnet").propagate = True
     assert_same_weights(rsnet.train("vessels/fast", vessels, tmp_path, EVERY_LOG), first)
     assert "is damaged" in caplog.text
     assert_same_weights(rsnet.load_model(tmp_path), first)
