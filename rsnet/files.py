@@ -105,10 +105,10 @@ def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int = THREADS
             yield pending.popleft().result()
 
 
-def map_all(work: Callable[[T], R], items: Iterable[T], problems: Sequence[str] = ()) -> list[R]:
-    """Maps in threads. If any item is bad, or `problems` are known already, one error names them all."""
+def map_all(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Maps in threads. If any item is bad, one error names them all."""
     outcomes = list(map_ahead(work, items))
-    raise_all([*problems, *(str(outcome) for outcome in outcomes if isinstance(outcome, RsnetError))])
+    raise_all([str(outcome) for outcome in outcomes if isinstance(outcome, RsnetError)])
     return [outcome for outcome in outcomes if not isinstance(outcome, RsnetError)]
 
 

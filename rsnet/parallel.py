@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import lax
 from jax.experimental import multihost_utils
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Int, PyTree
 
 from rsnet.errors import RsnetError
 
@@ -92,10 +92,6 @@ def pmap(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 def mean(tree: PyTree) -> PyTree:
     """The mean over devices, inside `pmap`."""
     return lax.pmean(tree, AXIS) if jax.device_count() > 1 else tree
-
-
-def device_index() -> Array:
-    return lax.axis_index(AXIS)
 
 
 def shard(tree: PyTree) -> PyTree:

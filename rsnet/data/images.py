@@ -62,7 +62,7 @@ def _load(image: Image.Image, content: bytes, source: files.Source) -> Decoded:
     if is_deep_colour and image.format in ("PNG", "TIFF"):
         import imagecodecs  # Pillow keeps only the high byte, which leaves 4 bits of 12-bit data.
 
-        pixels = imagecodecs.imread(content, codec=image.format.lower())
+        pixels = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(content)
         pixels = np.moveaxis(pixels, 0, 2) if pixels.shape[0] in (3, 4) and pixels.shape[2] > 4 else pixels
         orientation = (
             stored_orientation if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)

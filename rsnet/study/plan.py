@@ -48,11 +48,9 @@ def find_sets(data: files.PathLike, wanted: tuple[str, ...]) -> dict[str, files.
     return {name: epath.Path(data) / folder for name, folder in found.items()}
 
 
-def plan(
-    config: settings.ConfigSource, data: files.PathLike, overrides: Mapping[str, Any], run_defaults: str
-) -> list[Run]:
-    """Every run, with its config checked. `run_defaults` names the config that lists a run's fields."""
-    fields, defaults = settings.read(config), settings.read("study") | {"run": settings.read(run_defaults)}
+def plan(config: settings.ConfigSource, data: files.PathLike, overrides: Mapping[str, Any]) -> list[Run]:
+    """Every run, with its config checked."""
+    fields, defaults = settings.read(config), settings.read("study")
     arms, per_set = fields.pop("arms", {}), fields.pop("per_set", {})
     if not arms:
         raise RsnetError(f"{config if isinstance(config, str) else 'the config'} has no arms; see configs/study.py")

@@ -3,7 +3,6 @@
 import base64
 import io
 import logging
-from collections.abc import Sequence
 from importlib import resources
 
 import jinja2
@@ -13,21 +12,19 @@ from matplotlib.figure import Figure
 from rsnet import files
 from rsnet.evaluation.pictures import BIN_COLOURS, ERROR_COLOURS
 from rsnet.study.results import Arm, read_study
-from rsnet.study.tables import Table, make_tables, spread
+from rsnet.study.tables import make_tables, spread
 
 log = logging.getLogger(__name__)
 
 
-def report(
-    directory: files.PathLike, out: files.PathLike | None = None, more_tables: Sequence[Table] = ()
-) -> epath.Path:
+def report(directory: files.PathLike, out: files.PathLike | None = None) -> epath.Path:
     """Writes one self-contained page and the tables into `out`, by default `<directory>/report`. Returns the page."""
     study = read_study(directory)
     for arms in study.values():
         for missing in sorted({arm.runs[0]["baseline"] for arm in arms.values()} - set(arms)):
             log.warning("the baseline %s has no finished run, so nothing is compared with it", missing)
     folder = epath.Path(directory) / "report" if out is None else epath.Path(out)
-    tables = [*make_tables(study), *more_tables]
+    tables = make_tables(study)
     for table in tables:
         files.write_csv(folder / f"{table.name}.csv", table.numbers())
     files.write_bytes(folder / "tables.md", "\n".join(table.markdown() for table in tables).encode())

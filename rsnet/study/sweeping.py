@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,6 @@ from rsnet.training import segmentation
 from rsnet.workdir import Workdir
 
 log = logging.getLogger(__name__)
-Trainer = Callable[[ConfigDict, Dataset, splits.Split, Workdir, Cache], tuple[Model, Checkpoint]]
 
 
 def sweep(
@@ -37,32 +36,31 @@ def sweep(
     *,
     shard: str = "0/1",
     dry_run: bool = False,
-    trainer: Trainer = segmentation.run_training,
-    run_defaults: str = "base",
 ) -> dict[str, str]:
     """Trains and scores each run that is not yet finished. Returns each run's state: finished, started or new.
 
     A failed run does not stop the rest: an error names all of them at the end.
     """
-    everything = plan(config, data, overrides or {}, run_defaults)
+    everything = plan(config, data, overrides or {})
     folders = {run.name: Workdir(epath.Path(workdir) / run.name) for run in everything}
     for run in everything:
         parallel.batch_slots(run.config.train.batch)
         if folders[run.name].run.exists():
-            run_records.refuse_changes(folders[run.name], run.config, None, run_defaults)
+            run_records.refuse_changes(folders[run.name], run.config, None)
     runs, failures, shared = take_shard(everything, shard), [], _Shared()
     for number, run in enumerate(() if dry_run else runs, 1):
         try:
             dataset, cache = shared.open(run)
             split, folder = segmentation.split_for(dataset, run.config), folders[run.name]
             if parallel.on_lead(folder.result.exists):
-                run_records.refuse_changes(folder, run.config, run_records.describe_split(dataset, split), run_defaults)
+                run_records.refuse_changes(folder, run.config, run_records.describe_split(dataset, split))
                 continue
             if not split.test:
                 raise RsnetError("there are no test images to score; set folds")
             log.info("run %d of %d: %s", number, len(runs), run.name)
             started = time.monotonic()
-            _score(run, *trainer(run.config, dataset, split, folder, cache), dataset, split, folder, started)
+            model, progress = segmentation.run_training(run.config, dataset, split, folder, cache)
+            _score(run, model, progress, dataset, split, folder, started)
         except InterruptedRunError:
             raise
         except (RsnetError, RuntimeError, MemoryError) as error:  # XLA reports a full device as a RuntimeError.
