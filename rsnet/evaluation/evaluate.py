@@ -75,7 +75,7 @@ def select(model: Model, dataset: Dataset, split: str) -> list[int]:
         return sorted(chosen)
     is_unsplit = split == "test" and not any(sample.split for sample in dataset.samples)
     chosen = [i for i in everything if is_unsplit or dataset.samples[i].split == split]
-    used = {digest for name, digests in model.seen.items() if name != "test" and split == "test" for digest in digests}
+    used = model.learnt_from if split == "test" else set()
     unseen = [i for i in chosen if dataset.facts[i].digest not in used]
     if not unseen:
         raise RsnetError(

@@ -56,6 +56,11 @@ class Model:
     flips: bool = False
     seen: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)  # Digests of its images, by split.
 
+    @property
+    def learnt_from(self) -> set[str]:
+        """Digests of the images that it, or a model it was fine-tuned from, was trained or validated on."""
+        return {digest for split, digests in self.seen.items() if split != "test" for digest in digests}
+
     def predict(self, image: ArrayLike, fov: ArrayLike | None = None) -> Mask:
         """The mask for a grey, RGB or RGBA photo of any size. A fundus model estimates `fov` if it is not given."""
         photo, region = self._read(image, fov)

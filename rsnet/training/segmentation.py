@@ -103,9 +103,7 @@ def run_training(
     architecture = design.architecture
     crop = config.train.crop * (architecture.fold if config.input.mode == "auto" else 1)
     architecture.check_crop(crop)
-    inherited = (
-        sorted({d for name, digests in parent.seen.items() if name != "test" for d in digests}) if parent else []
-    )
+    inherited = sorted(parent.learnt_from) if parent else []
     described = runs.describe_split(dataset, split)
     untrained = Model(
         design, [], config.to_dict(), flips=config.eval.flips, seen=seen_images(described) | {"inherited": inherited}
