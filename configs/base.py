@@ -27,7 +27,7 @@ def get_config() -> ConfigDict:
     inputs.fold = 2  # In fold mode, the side of the pixel block that becomes channels.
 
     config.model = model = ConfigDict()
-    model.name = "unet"
+    model.name = "unet"  # unet; attention, a residual UNet with gated skips; or sides, which fuses side outputs.
     model.widths = (16, 32, 64, 128, 256)
 
     config.augment = augment = ConfigDict()

@@ -14,4 +14,5 @@ def get_config() -> ConfigDict:
     config.baseline = ""  # The arm that others are compared with; "b@x" is compared with "<baseline>@x".
     config.folds = 5  # 0 uses each set's own split.
     config.seeds = (0,)
+    config.scored = "test"  # Or val, for a study that chooses a setting.
     return config

@@ -6,10 +6,13 @@ __all__, __getattr__ = exports(
     "cracks",
     {
         "Grower": "grower",
+        "evaluate": "staged_scores",
         "grow_file": "synthesis",
         "load_grower": "grower",
         "quality": "realism",
+        "segment": "segmenting",
         "stages": "severity",
+        "study": "segmenting",
         "synthesize": "synthesis",
         "train": "gan.training",
     },

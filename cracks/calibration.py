@@ -54,12 +54,12 @@ def fit_scale(at_scale: Callable[[Array], Bool[Array, "h w"]], inside: Bool[Arra
     return jax.lax.fori_loop(0, _BISECTIONS, bisect, jnp.zeros(()))
 
 
-def deepening(before: float, after: float) -> float:
+def deepening(before: Array, after: Array) -> Array:
     """How much a crack's optical depth grows with its half-thickness. A hairline is pale because it is blurred."""
-    return max((1 + 2 / before**2) / (1 + 2 / after**2), 1)
+    return jnp.maximum((1 + 2 / before**2) / (1 + 2 / after**2), 1)
 
 
-def deepen(colour: Float[Array, " 3"], moments: Float[Array, "2 3"], factor: float) -> Float[Array, " 3"]:
+def deepen(colour: Float[Array, " 3"], moments: Float[Array, "2 3"], factor: Array) -> Float[Array, " 3"]:
     """Raises a standardised colour's brightness, as a share of the photo's mean, to the power `factor`."""
     mean, deviation = moments
     pixel = colour * deviation + mean

@@ -58,6 +58,25 @@ def _quality(args: Arguments) -> None:
         print_table(found["photos"])
 
 
+def _segment(args: Arguments) -> None:
+    """Train a segmenter, with cracks grown in its batches."""
+    cracks.segment(args.config, args.data, args.workdir, args.overrides)
+
+
+def _evaluate(args: Arguments) -> None:
+    """Score a segmenter by severity stage."""
+    found = cracks.evaluate(args.model, args.data, args.split, args.foreground)
+    if args.json:
+        print_json(found)
+    else:
+        print_table(found["stages"])
+
+
+def _study(args: Arguments) -> None:
+    """Run a study of segmenters trained with and without grown cracks. `rsnet report` writes its tables."""
+    commands.run_sweep(cracks.study, args)
+
+
 def _print_stages(rows: list[dict[str, Any]]) -> None:
     names = ("image", "status", "achieved_stage", "achieved_saturation", "achieved_half_thickness")
     print_table([{name.removeprefix("achieved_"): row[name] for name in names} for row in rows])
@@ -73,6 +92,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         program.add("synthesize", _synthesize),
         program.add("quality", _quality),
     )
+    commands.add_run_options(program.add("segment", _segment), "cracks/grown")
+    evaluate = program.add("evaluate", _evaluate)
+    evaluate.add_argument("model", help="a run directory, a bundle or a shipped name")
+    evaluate.add_argument("--data", required=True, help=commands.DATA_HELP)
+    commands.add_foreground_option(evaluate, None)
+    commands.add_sweep_options(program.add("study", _study), "studies/augmentation")
     grow.add_argument("image")
     grow.add_argument("mask")
     for parser in (stages, synthesize, quality):
@@ -83,16 +108,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     for parser in (grow, synthesize, quality):
         parser.add_argument("--model", help="a run directory or a saved model (default: the shipped one)")
         parser.add_argument("--seed", type=int, default=0)
-    for parser, default in ((synthesize, "train"), (quality, "test")):
+    for parser, default in ((synthesize, "train"), (quality, "test"), (evaluate, "test")):
         parser.add_argument(
             "--split",
             default=default,
             choices=("train", "val", "test", "all"),
-            help=f"the sources (default: {default})",
+            help=f"the images to use (default: {default})",
         )
     synthesize.add_argument("--copies", type=int, default=1, help="different cracks per source (default: 1)")
     for parser in (stages, grow, synthesize, quality):
         commands.add_foreground_option(parser)
-    for parser in (stages, quality):
+    for parser in (stages, quality, evaluate):
         commands.add_json_option(parser)
     return program.run(argv)

@@ -95,8 +95,7 @@ def _measure(args: Arguments) -> None:
 
 def _sweep(args: Arguments) -> None:
     """Run a study: named arms, crossed with folds and seeds."""
-    states = rsnet.sweep(args.config, args.data, args.workdir, args.overrides, shard=args.shard, dry_run=args.dry_run)
-    print_table([{"run": name, "state": state} for name, state in states.items()])
+    commands.run_sweep(rsnet.sweep, args)
 
 
 def _report(args: Arguments) -> None:

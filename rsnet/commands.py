@@ -107,6 +107,11 @@ def add_sweep_options(parser: Parser, config: str) -> None:
     parser.add_argument("--dry-run", action="store_true", help="list the runs and their state")
 
 
+def run_sweep(sweep: Callable[..., Mapping[str, str]], args: Arguments) -> None:
+    states = sweep(args.config, args.data, args.workdir, args.overrides, shard=args.shard, dry_run=args.dry_run)
+    print_table([{"run": name, "state": state} for name, state in states.items()])
+
+
 def add_json_option(parser: Parser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 

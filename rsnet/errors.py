@@ -12,6 +12,10 @@ class InterruptedRunError(RsnetError):
     """A signal stopped a run after it had saved its state."""
 
 
+class InUseError(RsnetError):
+    """Another process holds a run directory."""
+
+
 def unknown(what: str, given: object, valid: Iterable[object]) -> RsnetError:
     """An error for a bad choice that lists the valid ones, and the nearest."""
     names = [str(name) for name in valid]

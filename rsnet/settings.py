@@ -32,6 +32,7 @@ def _are_counts(values: tuple[Any, ...]) -> bool:
 # A number without a rule must be at least 0.
 _RULES: dict[str, Rule] = {
     "seed": _within(0, 2**31 - 1),
+    "scored": _one_of("test", "val"),
     "data.fundus": _one_of("auto", "yes", "no"),
     "data.folds": (lambda folds: folds == 0 or folds >= 2, "0, or at least 2"),
     "data.val_fraction": _within(0, 0.9),

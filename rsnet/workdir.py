@@ -12,7 +12,7 @@ import psutil
 from etils import epath
 
 from rsnet import files
-from rsnet.errors import RsnetError
+from rsnet.errors import InUseError, RsnetError
 
 _RENEW_SECONDS = 15
 _EXPIRE_SECONDS = 90
@@ -28,6 +28,7 @@ class Workdir:
         self.events = self.root / "tensorboard"
         self.curves = self.root / "curves.png"
         self.samples = self.root / "samples"
+        self.generators = self.root / "generators"
         self.result = self.root / "result.json"
         self.close_up = self.root / "close_up.png"
         self._leases = self.root / ".leases"
@@ -90,7 +91,7 @@ class Workdir:
             is_live = time.time() - other["renewed"] < _EXPIRE_SECONDS
             advice = f"; if that run is gone, its lease ends within {_EXPIRE_SECONDS} s"
         if is_live:
-            raise RsnetError(f"{self.root} is in use by process {other['pid']} on {other['host']}{advice}")
+            raise InUseError(f"{self.root} is in use by process {other['pid']} on {other['host']}{advice}")
         path.unlink(missing_ok=True)
 
 

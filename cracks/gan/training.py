@@ -45,12 +45,12 @@ def train(
 ) -> Grower:
     """Trains, or resumes, on the images that the set does not hold out."""
     checked = settings.load(config, overrides, DEFAULTS)
-    _check(checked)
+    check(checked)
     dataset = Dataset(data, "no", checked.data.foreground, checked.data.skip_unlabelled)
     return run_training(checked, dataset, training_indices(dataset), Workdir(workdir))
 
 
-def _check(config: ConfigDict) -> None:
+def check(config: ConfigDict) -> None:
     if config.train.crop < 2 * STRIDE or config.train.crop % STRIDE:
         raise RsnetError(f"train.crop must be a multiple of {STRIDE} from {2 * STRIDE}, not {config.train.crop}")
     if parallel.batch_slots(config.train.batch).shape[1] % 2:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +37,19 @@ class Crop(NamedTuple):
     skeleton: Float[Array, "*batch h w"]
 
 
+class Editor(Protocol):
+    """Changes some crops of each batch on the device, after they are warped and before they are recoloured.
+
+    It is a pytree, so it can carry weights.
+    """
+
+    @property
+    def share(self) -> float:
+        """Of each batch."""
+
+    def __call__(self, key: PRNGKeyArray, crop: Crop, moments: Float[Array, "2 3"], magnification: Array) -> Crop: ...
+
+
 def cut(
     key: PRNGKeyArray,
     fetch: Fetch,
@@ -45,6 +58,7 @@ def cut(
     shape: tuple[int, int],
     is_whole: bool,
     settings: Augmentation,
+    edit: Callable[..., Crop] | None = None,
 ) -> Crop:
     """`fetch(rows, columns)` gives the image's words, and zero outside it."""
     draw_key, centre_key, noise_key = jax.random.split(key, 3)
@@ -61,6 +75,7 @@ def cut(
         if shape[0] == shape[1]:
             swap = next(draws) < 0.5
             down, across = jnp.where(swap, across, down), jnp.where(swap, down, across)
+    zoom = jnp.ones(())
     if is_warped:
         angle = 2 * jnp.pi * next(draws) * settings.rotate
         zoom = settings.zoom ** (2 * next(draws) - 1)
@@ -73,6 +88,9 @@ def cut(
     if is_warped:
         image, label = _interpolate(fetch, rows, columns, moments)
     region, thin, skeleton = (preprocessing.flag(words, bit) for bit in (REGION_BIT, THIN_BIT, SKELETON_BIT))
+    if edit is not None:
+        crop = Crop(image, label, region, thin, skeleton)
+        image, label, region, thin, skeleton = edit(jax.random.fold_in(draw_key, 99), crop, moments, 1 / zoom)
 
     image *= 1 + settings.gain * (2 * next(draws) - 1)
     if settings.colour:

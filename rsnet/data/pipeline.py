@@ -49,9 +49,11 @@ class CropSpec(NamedTuple):
     deviation: float = 0  # If given, divides pixels in place of each image's own standard deviation.
 
 
-@functools.partial(parallel.pmap, in_axes=(0, None, None), static_broadcasted_argnums=(3, 4))
-def _sample(pool: Pool, seed: int, step: int, spec: CropSpec, shape: tuple[int, int]) -> augment.Crop:
-    def crop(step: Array, slot: Array, first: Array) -> augment.Crop:
+@functools.partial(parallel.pmap, in_axes=(0, 0, None, None), static_broadcasted_argnums=(4, 5))
+def _sample(
+    pool: Pool, editor: augment.Editor | None, seed: int, step: int, spec: CropSpec, shape: tuple[int, int]
+) -> augment.Crop:
+    def crop(step: Array, slot: Array, first: Array, is_edited: Array | None) -> augment.Crop:
         # Keyed by the global slot, so a batch is the same on any number of devices.
         pick_key, key = jax.random.split(jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), step), slot))
         image = first + jax.random.randint(pick_key, (), 0, pool.choices)
@@ -62,12 +64,29 @@ def _sample(pool: Pool, seed: int, step: int, spec: CropSpec, shape: tuple[int, 
             index = jnp.where(inside, pool.starts[image] + rows * size[1] + columns, 0)
             return jnp.where(inside, pool.words.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), 0)
 
+        def edit(key: Array, plain: augment.Crop, *details: Array) -> augment.Crop:
+            assert editor is not None and is_edited is not None
+            return jax.tree.map(functools.partial(jnp.where, is_edited), editor(key, plain, *details), plain)
+
         moments = pool.moments[image].at[1].set(spec.deviation) if spec.deviation else pool.moments[image]
-        cut = augment.cut(key, fetch, size, moments, shape, not spec.side, spec.augmentation)
+        maybe_edit = None if is_edited is None else edit
+        cut = augment.cut(key, fetch, size, moments, shape, not spec.side, spec.augmentation, maybe_edit)
         return jax.tree.map(lambda part: part.astype(spec.dtype), cut)
 
-    batch = jax.vmap(crop, (None, 0, 0))
-    return jax.vmap(batch, (0, None, None))(step + jnp.arange(spec.steps_per_call), pool.slots, pool.first)
+    def crops(slots: Array, first: Array, is_edited: Array | None = None) -> augment.Crop:
+        batch = jax.vmap(crop, (None, 0, 0, 0))
+        return jax.vmap(batch, (0, None, None, None))(step + jnp.arange(spec.steps_per_call), slots, first, is_edited)
+
+    if editor is None:
+        return crops(pool.slots, pool.first)
+    # Edited slots are spread evenly over the global batch, and the editor runs on no more than a device can hold.
+    percent = round(100 * editor.share)
+    is_edited = (pool.slots + 1) * percent // 100 > pool.slots * percent // 100
+    order = jnp.argsort(~is_edited)
+    edited, plain = jnp.split(order, [math.ceil(percent * len(order) / 100)])
+    parts = [crops(pool.slots[edited], pool.first[edited], is_edited[edited])]
+    parts += [crops(pool.slots[plain], pool.first[plain])] if len(plain) else []
+    return jax.tree.map(lambda *halves: jnp.concatenate(halves, axis=1)[:, order.argsort()], *parts)
 
 
 class Pipeline:
@@ -92,12 +111,14 @@ class Pipeline:
         self._budget = config.data.resident_mb * 10**6 // _WORD_BYTES
         self.is_resident = bool(self._areas.sum() <= self._budget)
 
-    def batches(self, start: int = 0) -> Iterator[augment.Crop]:
+    def batches(self, start: int = 0, editor: augment.Editor | None = None) -> Iterator[augment.Crop]:
+        editor = parallel.replicate(editor)
         for pool, steps in self._resident(start) if self.is_resident else self._stream(start):
             step, call = steps.start, self._spec.steps_per_call
             while step < steps.stop:
                 count = min(call - step % call, steps.stop - step)  # Short after a stop on another backend.
-                yield _sample(pool, self._config.seed, step, self._spec._replace(steps_per_call=count), self._shape)
+                spec = self._spec._replace(steps_per_call=count)
+                yield _sample(pool, editor, self._config.seed, step, spec, self._shape)
                 step += count
 
     def _resident(self, start: int) -> Iterator[tuple[Pool, range]]:

@@ -86,6 +86,21 @@ def select(model: Model, dataset: Dataset, split: str) -> list[int]:
     return unseen
 
 
+def open_for(
+    model: Model, data: files.PathLike | Dataset, foreground: str | None = None, skip_unlabelled: bool = False
+) -> Dataset:
+    """Opens data as the model's own was opened, except for what is given."""
+    if isinstance(data, Dataset):
+        return data
+    trained_with = model.config["data"]
+    return Dataset(
+        data,
+        "yes" if model.design.preprocessing.fundus else "no",
+        trained_with["foreground"] if foreground is None else foreground,
+        skip_unlabelled or trained_with["skip_unlabelled"],
+    )
+
+
 def evaluate(
     model: ModelSource,
     data: files.PathLike | Dataset,
@@ -100,17 +115,7 @@ def evaluate(
 ) -> Scores:
     """Pooled and mean scores. `out` gets them as JSON, with a CSV row and an error map per image."""
     segmenter = configure(model, threshold, flips)
-    trained_with = segmenter.config["data"]
-    dataset = (
-        data
-        if isinstance(data, Dataset)
-        else Dataset(
-            data,
-            "yes" if segmenter.design.preprocessing.fundus else "no",
-            trained_with["foreground"] if foreground is None else foreground,
-            skip_unlabelled or trained_with["skip_unlabelled"],
-        )
-    )
+    dataset = open_for(segmenter, data, foreground, skip_unlabelled)
     indices = select(segmenter, dataset, split)
     stems = dict(zip(indices, naming.output_stems([dataset.samples[i].name for i in indices]), strict=True))
 

@@ -10,11 +10,13 @@ import numpy as np
 from jaxtyping import PyTree
 
 from rsnet.errors import RsnetError, unknown
+from rsnet.models.attention import AttentionUNet
+from rsnet.models.sides import SideNet
 from rsnet.models.unet import UNet
 from rsnet.models.weights import initialise
 from rsnet.ops.tiles import QUANTUM, round_up
 
-NETWORKS: dict[str, type[UNet]] = {"unet": UNet}
+NETWORKS: dict[str, Any] = {"unet": UNet, "attention": AttentionUNet, "sides": SideNet}
 
 
 @dataclasses.dataclass(frozen=True)

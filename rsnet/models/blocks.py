@@ -13,6 +13,7 @@ from rsnet.models.features import Features
 
 MOMENTUM = 0.9
 EPSILON = 1e-5
+PRIOR_LOGIT = -2.0  # Thin structures cover about a tenth of an image.
 KERNEL = nn.initializers.zeros  # `weights.initialise` draws the values.
 
 
@@ -20,6 +21,7 @@ class ConvNormRelu(nn.Module):
     """3×3 convolution of the concatenated sources, BatchNorm over all devices, and ReLU."""
 
     width: int
+    relu: bool = True
 
     @nn.compact
     def __call__(self, sources: list[Features], train: bool) -> Features:
@@ -36,7 +38,7 @@ class ConvNormRelu(nn.Module):
             variance = jnp.maximum(mean_square - mean * mean, 0)
             running.value = MOMENTUM * running.value + (1 - MOMENTUM) * jnp.stack([mean, variance])
         scale = gain * lax.rsqrt(variance + EPSILON)
-        return Features(output, scale, bias - mean * scale, relu=True)
+        return Features(output, scale, bias - mean * scale, relu=self.relu)
 
 
 class DoubleConv(nn.Module):

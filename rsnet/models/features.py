@@ -37,8 +37,9 @@ class Features:
 
     def pooled(self) -> "Features":
         """2×2 max-pooling. The pending steps are monotonic, so they can wait until there is a quarter of the data."""
-        assert self.scale is not None and not self.folded
-        sign = jnp.where(self.scale < 0, -1, 1).astype(self.values.dtype)
+        assert not self.folded
+        scale = jnp.ones(self.shape[3]) if self.scale is None else self.scale
+        sign = jnp.where(scale < 0, -1, 1).astype(self.values.dtype)
         return self.replace(values=_pick_largest(self.values, sign))  # type: ignore[attr-defined]
 
 

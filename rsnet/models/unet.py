@@ -4,10 +4,8 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from rsnet import ops
-from rsnet.models.blocks import DoubleConv, Pointwise, UpConv
+from rsnet.models.blocks import PRIOR_LOGIT, DoubleConv, Pointwise, UpConv
 from rsnet.models.features import Features
-
-PRIOR_LOGIT = -2.0  # Thin structures cover about a tenth of an image.
 
 
 class UNet(nn.Module):

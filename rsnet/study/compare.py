@@ -58,6 +58,18 @@ def contrast(terms: Sequence[tuple[float, Arm]], statistic: Statistic) -> Interv
     return Interval(values[0], low, high)
 
 
+def range_over_seeds(arm: Arm, baseline: Arm, statistic: Statistic) -> Interval | None:
+    """The mean, least and greatest of each seed's own difference. None without two seeds."""
+    field, score = statistic
+    shared = arm.images.keys() & baseline.images.keys()
+
+    def pooled(own: Arm, seed: int) -> float:
+        return score(np.sum([own.images[key][field] for key in shared if key[0] == seed], axis=0)) or 0.0
+
+    gains = [pooled(arm, seed) - pooled(baseline, seed) for seed in {seed for seed, _ in shared}]
+    return Interval(float(np.mean(gains)), min(gains), max(gains)) if len(gains) > 1 else None
+
+
 def control_groups(arms: dict[str, Arm]) -> list[tuple[Arm, Arm, Arm, Arm]]:
     """Each (native, blur, fold, resize) whose scale and fold match."""
 

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from rsnet import files, settings
 from rsnet.data import layouts
 from rsnet.errors import RsnetError
-from rsnet.training.design import check_config
+from rsnet.training.segmentation import Trainer
 
 
 class Run(NamedTuple):
@@ -20,6 +20,7 @@ class Run(NamedTuple):
     arm: str
     baseline: str
     config: ConfigDict
+    scored: str  # The split.
 
     @property
     def name(self) -> str:
@@ -48,9 +49,11 @@ def find_sets(data: files.PathLike, wanted: tuple[str, ...]) -> dict[str, files.
     return {name: epath.Path(data) / folder for name, folder in found.items()}
 
 
-def plan(config: settings.ConfigSource, data: files.PathLike, overrides: Mapping[str, Any]) -> list[Run]:
+def plan(
+    config: settings.ConfigSource, data: files.PathLike, overrides: Mapping[str, Any], trainer: Trainer
+) -> list[Run]:
     """Every run, with its config checked."""
-    fields, defaults = settings.read(config), settings.read("study")
+    fields, defaults = settings.read(config), settings.read("study") | {"run": settings.read(trainer.defaults)}
     arms, per_set = fields.pop("arms", {}), fields.pop("per_set", {})
     if not arms:
         raise RsnetError(f"{config if isinstance(config, str) else 'the config'} has no arms; see configs/study.py")
@@ -67,11 +70,11 @@ def plan(config: settings.ConfigSource, data: files.PathLike, overrides: Mapping
             place = {"seed": seed} | ({"data.folds": study.folds, "data.fold": fold} if study.folds else {})
             try:
                 run_config = settings.build(study.run.to_dict(), changes, place)
-                check_config(run_config)
+                trainer.check(run_config)
             except RsnetError as error:
                 raise RsnetError(f"arm {arm}: {error}") from error
             baseline = "@".join([study.baseline or kinds[0], *arm.split("@")[1:]])
-            runs.append(Run(set_name, path, arm, baseline, run_config))
+            runs.append(Run(set_name, path, arm, baseline, run_config, study.scored))
     return runs
 
 

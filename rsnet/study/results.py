@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,11 @@ class Arm:
     @property
     def mode(self) -> str:
         return self.runs[0]["config"]["input"]["mode"]
+
+    def only(self, keep: Callable[[dict[str, Any]], bool]) -> "Arm":
+        """The same arm, with just the images for which `keep` holds."""
+        runs = [run | {"images": list(filter(keep, run["images"]))} for run in self.runs]
+        return dataclasses.replace(self, runs=[run for run in runs if run["images"]])
 
     def per_run(self, name: str, definition: str = "disc") -> list[float]:
         """A score of each run, where it is defined."""

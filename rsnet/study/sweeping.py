@@ -36,31 +36,41 @@ def sweep(
     *,
     shard: str = "0/1",
     dry_run: bool = False,
+    trainer: segmentation.Trainer | None = None,
 ) -> dict[str, str]:
     """Trains and scores each run that is not yet finished. Returns each run's state: finished, started or new.
 
     A failed run does not stop the rest: an error names all of them at the end.
     """
-    everything = plan(config, data, overrides or {})
+    trainer = trainer or segmentation.Trainer()
+    everything = plan(config, data, overrides or {}, trainer)
     folders = {run.name: Workdir(epath.Path(workdir) / run.name) for run in everything}
     for run in everything:
         parallel.batch_slots(run.config.train.batch)
         if folders[run.name].run.exists():
-            run_records.refuse_changes(folders[run.name], run.config, None)
+            run_records.refuse_changes(folders[run.name], run.config, None, trainer.defaults)
+        if folders[run.name].result.exists():
+            before = files.read_json(folders[run.name].result, "result").get("scored", "test")
+            if before != run.scored:
+                raise RsnetError(f"{folders[run.name].root} was scored on its {before} images; use a new --workdir")
     runs, failures, shared = take_shard(everything, shard), [], _Shared()
     for number, run in enumerate(() if dry_run else runs, 1):
         try:
             dataset, cache = shared.open(run)
-            split, folder = segmentation.split_for(dataset, run.config), folders[run.name]
+            split, folder = trainer.split(dataset, run.config), folders[run.name]
             if parallel.on_lead(folder.result.exists):
-                run_records.refuse_changes(folder, run.config, run_records.describe_split(dataset, split))
+                run_records.refuse_changes(
+                    folder, run.config, run_records.describe_split(dataset, split), trainer.defaults
+                )
                 continue
-            if not split.test:
-                raise RsnetError("there are no test images to score; set folds")
+            scored = getattr(split, run.scored)
+            if not scored:
+                raise RsnetError(f"there are no {run.scored} images to score; set folds, or run.data.val_fraction")
             log.info("run %d of %d: %s", number, len(runs), run.name)
             started = time.monotonic()
-            model, progress = segmentation.run_training(run.config, dataset, split, folder, cache)
-            _score(run, model, progress, dataset, split, folder, started)
+            model, progress = segmentation.run_training(trainer, run.config, dataset, split, folder, cache)
+            groups = {index: trainer.group(dataset, index) for index in scored}
+            _score(run, model, progress, dataset, groups, folder, started)
         except InterruptedRunError:
             raise
         except (RsnetError, RuntimeError, MemoryError) as error:  # XLA reports a full device as a RuntimeError.
@@ -96,33 +106,44 @@ class _Shared:
 
 
 def _score(
-    run: Run, model: Model, progress: Checkpoint, dataset: Dataset, split: splits.Split, folder: Workdir, started: float
+    run: Run,
+    model: Model,
+    progress: Checkpoint,
+    dataset: Dataset,
+    groups: dict[int, str | None],
+    folder: Workdir,
+    started: float,
 ) -> None:
+    """`groups` has the images to score."""
+    scored = list(groups)
+
     def save_close_up(index: int, example: Example, probability: Array) -> None:
-        if index == split.test[0]:
+        if index == scored[0]:
             mask = np.asarray(probability >= model.threshold)[: len(example.label), : example.label.shape[1]]
             images.write_image(folder.close_up, pictures.close_up(example, mask, DEFAULT_WIDTHS))
 
     scoring_from = time.monotonic()
-    tally = tally_model(model, dataset, split.test, inspect=save_close_up)
+    tally = tally_model(model, dataset, scored, inspect=save_close_up)
     subject, inputs = splits.subjects(dataset), model.design.preprocessing
     steps = np.diff([0, *(row["step"] for row in progress.history)])
     rows = [
         {
             "name": sample.name,
             "subject": subject[i],
+            "group": groups[i],
             "published_split": sample.split,
             "processed_width": inputs.scaled_size(dataset.facts[i][:2], dataset.diameter(i))[1],
             "auc": tally.areas[sample.name],
             **{field: counts.tolist() for field, counts in tally.images[sample.name]._asdict().items()},
         }
-        for i in split.test
+        for i in scored
         for sample in [dataset.samples[i]]
     ]
     result = {
         "set": run.set_name,
         "arm": run.arm,
         "baseline": run.baseline,
+        "scored": run.scored,
         "config": run.config.to_dict(),
         "design": dataclasses.asdict(model.design),
         "threshold": model.threshold,

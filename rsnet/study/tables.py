@@ -15,6 +15,7 @@ from rsnet.study.results import Arm, counts_of
 Study = dict[str, dict[str, Arm]]
 Row = dict[str, Any]
 _BY_BIN = {f"{name}_sensitivity": name for name in BIN_NAMES}
+_DICE = compare.pixel_score("dice")
 
 
 class Spread(NamedTuple):
@@ -152,6 +153,28 @@ def _paired(study: Study) -> Iterator[Row]:
             yield start | {"against": baseline.name} | _contrasts([(1, arm), (-1, baseline)], baseline)
 
 
+def _seeds(study: Study) -> Iterator[Row]:
+    for start, arm, baseline in _arms(study):
+        if baseline and baseline is not arm and (gains := compare.range_over_seeds(arm, baseline, _DICE)):
+            yield start | {"against": baseline.name, "Dice": gains}
+
+
+def _groups(study: Study) -> Iterator[Row]:
+    def within(arm: Arm, group: str) -> Arm:
+        return arm.only(lambda image: image.get("group") == group)
+
+    for start, arm, baseline in _arms(study):
+        for group in sorted({image["group"] for image in arm.images.values() if image.get("group")}):
+            own = within(arm, group)
+            terms = [(1, own), (-1, within(baseline, group))] if baseline and baseline is not arm else None
+            yield start | {
+                "group": group,
+                "images": len({name for _, name in own.images}),
+                "Dice": spread(own.per_run("dice")),
+                "against the baseline": terms and compare.contrast(terms, _DICE),
+            }
+
+
 def _effects(study: Study) -> Iterator[Row]:
     for set_name, arms in study.items():
         for native, blur, fold, resize in compare.control_groups(arms):
@@ -199,6 +222,13 @@ def make_tables(study: Study) -> list[Table]:
             _scores(study, "pixel", _BY_BIN),
         ),
         Table("paired", "Paired differences", interval, list(_paired(study))),
+        Table(
+            "seeds",
+            "Paired differences by seed",
+            "In points: the mean over seeds, with the least and the greatest.",
+            list(_seeds(study)),
+        ),
+        Table("groups", "Dice by group", f"Mean ± sd over runs, and the difference. {interval}", list(_groups(study))),
         Table(
             "effects",
             "Why resizing matters",

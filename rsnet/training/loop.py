@@ -37,8 +37,7 @@ class Task:
     step: Step  # Runs on each device. Equal steps share compiled code, so make it a frozen dataclass.
     init: Callable[[], PyTree]  # The first state: a dict whose "variables" are the weights worth keeping.
     batches: Callable[[int], Iterator[PyTree]]  # From a given step on, with the axes (device, step in call, ...).
-    validate: Callable[[PyTree, int], dict[str, float]]  # Scores weights at a step; the highest `select_by` is kept.
-    select_by: str = "dice"
+    validate: Callable[[PyTree, int], dict[str, float]]  # Scores weights at a step; the highest "dice" is kept.
 
 
 def steps_per_call(settings: ConfigDict) -> int:
@@ -73,25 +72,31 @@ def fit(task: Task, settings: ConfigDict, workdir: Workdir) -> Checkpoint:
         log.info("resuming from step %d", progress.step)
         progress.state = serialization.from_state_dict(task.init(), progress.state)
     if progress.step < settings.steps:
+        batches = task.batches(progress.step)
         with _deferred_signals() as stop, contextlib.ExitStack() as cleanup:
             logs = (
                 cleanup.enter_context(contextlib.closing(Logs(workdir, progress.step))) if parallel.is_lead() else None
             )
-            _train(task, settings, workdir, progress, logs, stop)
+            _train(task, batches, settings, workdir, progress, logs, stop)
     if parallel.is_lead():
         draw_curves(workdir, progress.history)
     return progress
 
 
 def _train(
-    task: Task, settings: ConfigDict, workdir: Workdir, progress: Checkpoint, logs: Logs | None, stop: threading.Event
+    task: Task,
+    batches: Iterator[PyTree],
+    settings: ConfigDict,
+    workdir: Workdir,
+    progress: Checkpoint,
+    logs: Logs | None,
+    stop: threading.Event,
 ) -> None:
     run, state = compile_steps(task.step), parallel.replicate(progress.state)
     last = settings.steps
     pending: list[PyTree] = []
     saved_at = timed_from = time.monotonic()
     bar = tqdm(total=last, initial=progress.step, unit="step", disable=not parallel.is_lead() or None, leave=False)
-    batches = task.batches(progress.step)
     with bar, contextlib.closing(batches):  # type: ignore[type-var]
         for batch in _profiled(batches, workdir) if settings.profile else batches:
             state, averages = run(state, batch)
@@ -124,7 +129,7 @@ def _train(
                 if bar.disable and parallel.is_lead():
                     log.info("step %d of %d: %s", step, last, _brief(row))
             progress.history.append(row)
-            bar.set_postfix_str(_brief(row | {f"best/{task.select_by}": progress.best_scores.get(task.select_by)}))
+            bar.set_postfix_str(_brief(row | {"best/dice": progress.best_scores.get("dice")}))
             if logs:
                 logs.write(progress.history, flush=must_save)
             if logs and must_save:
@@ -149,7 +154,7 @@ def _validate(task: Task, progress: Checkpoint) -> dict[str, float]:
     """Without validation scores, the latest weights count as the best."""
     started = time.monotonic()
     scores = task.validate(progress.state["variables"], progress.step)
-    if scores.get(task.select_by, math.inf) >= progress.best_scores.get(task.select_by, -math.inf):
+    if scores.get("dice", math.inf) >= progress.best_scores.get("dice", -math.inf):
         progress.best, progress.best_scores = progress.state["variables"], scores | {"step": progress.step}
     return {f"val/{name}": value for name, value in scores.items()} | {"validation_seconds": time.monotonic() - started}
 

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from rsnet import files, parallel, settings
 from rsnet.checkpoints import Checkpoint
-from rsnet.data.augment import Augmentation, Crop
+from rsnet.data.augment import Augmentation, Crop, Editor
 from rsnet.data.dataset import Cache, Dataset
 from rsnet.data.pipeline import CropSpec, Pipeline
 from rsnet.data.splits import Split, make_split
@@ -64,11 +64,38 @@ def open_dataset(data: files.PathLike | Dataset, config: ConfigDict) -> Dataset:
     )
 
 
-def split_for(dataset: Dataset, config: ConfigDict) -> Split:
-    options = config.data
-    return make_split(
-        dataset, options.folds, options.fold, options.val_fraction, options.split_seed, options.fold_train_only
-    )
+class Trainer:
+    """What a package can add to a segmenter's run: config fields, a narrower split, edited crops, groups to score."""
+
+    defaults = "base"  # The config that has every field.
+
+    def check(self, config: ConfigDict) -> None:
+        designs.check_config(config)
+
+    def split(self, dataset: Dataset, config: ConfigDict) -> Split:
+        options = config.data
+        return make_split(
+            dataset, options.folds, options.fold, options.val_fraction, options.split_seed, options.fold_train_only
+        )
+
+    def editor(self, dataset: Dataset, config: ConfigDict, split: Split) -> Editor | None:
+        return None
+
+    def group(self, dataset: Dataset, index: int) -> str | None:
+        return None
+
+    def train(
+        self,
+        config: settings.ConfigSource,
+        data: files.PathLike | Dataset,
+        workdir: files.PathLike,
+        overrides: Mapping[str, Any] | None,
+    ) -> Model:
+        checked = settings.load(config, overrides, self.defaults)
+        self.check(checked)
+        parallel.batch_slots(checked.train.batch)
+        dataset = open_dataset(data, checked)
+        return run_training(self, checked, dataset, self.split(dataset, checked), Workdir(workdir))[0]
 
 
 def train(
@@ -81,15 +108,11 @@ def train(
 
     `config` is a shipped name, a file or a `ConfigDict`; `overrides` changes its fields by dotted name.
     """
-    checked = settings.load(config, overrides)
-    designs.check_config(checked)
-    parallel.batch_slots(checked.train.batch)
-    dataset = open_dataset(data, checked)
-    return run_training(checked, dataset, split_for(dataset, checked), Workdir(workdir))[0]
+    return Trainer().train(config, data, workdir, overrides)
 
 
 def run_training(
-    config: ConfigDict, dataset: Dataset, split: Split, workdir: Workdir, cache: Cache | None = None
+    trainer: Trainer, config: ConfigDict, dataset: Dataset, split: Split, workdir: Workdir, cache: Cache | None = None
 ) -> tuple[Model, Checkpoint]:
     """`cache` shares prepared images between runs on one data set."""
     parallel.cache_compilations()
@@ -117,12 +140,11 @@ def run_training(
     task = loop.Task(
         step,
         lambda: first_state(parent.members[0] if parent else architecture.initialise(config.seed), config),
-        pipeline.batches,
+        lambda start: pipeline.batches(start, trainer.editor(dataset, config, split)),
         lambda variables, _: _validate(dataclasses.replace(untrained, members=[variables]), dataset, split.val),
     )
-    with runs.open_run(
-        workdir, config, described, {"kind": "segmenter", "design": dataclasses.asdict(design), "inherited": inherited}
-    ):
+    record = {"kind": "segmenter", "design": dataclasses.asdict(design), "inherited": inherited}
+    with runs.open_run(workdir, config, described, record, trainer.defaults):
         sizes = ", ".join(f"{len(indices)} {name}" for name, indices in split._asdict().items())
         log.info(
             "%s images, %s; %s, %s",

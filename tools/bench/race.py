@@ -45,7 +45,7 @@ def folded(data: Path) -> Rows:
         config = settings.load("vessels/fast", {"train.steps": steps, "train.validations": 1, "train.log_every": 10})
         with tempfile.TemporaryDirectory() as folder:
             _, result = segmentation.run_training(
-                config, dataset, segmentation.split_for(dataset, config), Workdir(folder)
+                segmentation.Trainer(), config, dataset, segmentation.Trainer().split(dataset, config), Workdir(folder)
             )
         return result.best_scores["dice"], np.mean([row["seconds"] for row in result.history[1:]]) * steps / 10
 
@@ -62,7 +62,7 @@ def paper(data: Path, mode: str) -> Rows:
     def attempt(steps: int) -> tuple[float, float]:
         config = settings.load("vessels/fast", {"train.steps": steps})
         split, net, rate = (
-            segmentation.split_for(dataset, config),
+            segmentation.Trainer().split(dataset, config),
             torch_nets.make_net(),
             torch.tensor(0.0, device=device),
         )

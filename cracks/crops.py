@@ -1,0 +1,64 @@
+"""Grows the cracks in a segmenter's training crops, on the device, so that every batch has new ones."""
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from cracks import calibration, growing
+from cracks.gan.step import Networks
+from cracks.grower import Grower
+from cracks.severity import STAGES, Severity, Stages, severity_of
+from rsnet import ops
+from rsnet.data.augment import Crop
+
+_LEAST_THICKENING = 1.2
+
+
+@flax.struct.dataclass
+class CropGrower:
+    """An `rsnet.data.augment.Editor`. A crop with no crack, or with one as thick as every target, stays as it is."""
+
+    variables: PyTree
+    targets: Float[Array, "n 3"]  # Severities to grow to.
+    lengthening: Float[Array, ""]  # How much longer than a mild crack they are, on average.
+    networks: Networks = flax.struct.field(pytree_node=False)
+    method: str = flax.struct.field(pytree_node=False)
+    share: float = flax.struct.field(pytree_node=False)
+
+    @classmethod
+    def make(cls, grower: Grower, stages: Stages, method: str, share: float) -> "CropGrower":
+        """The targets are the later stages of `stages`."""
+        later = np.concatenate([stages.members(stage) for stage in STAGES[1:]]).astype(np.float32)
+        later = np.resize(later, (1024, 3))  # One shape for every set, so that runs share compiled code.
+        lengthening = np.maximum(later[:, 2].mean() / stages.members(STAGES[0])[:, 2].mean() - 1, 0, dtype=np.float32)
+        return cls(grower.variables, later, lengthening, grower.networks, method, share)  # type: ignore[arg-type]
+
+    def __call__(self, key: PRNGKeyArray, crop: Crop, moments: Float[Array, "2 3"], magnification: Array) -> Crop:
+        target_key, length_key, shape_key, paint_key = jax.random.split(key, 4)
+        mask, inside, size = crop.label > 0.5, crop.region > 0.5, jnp.array(crop.label.shape)
+        source = Severity(*(jnp.maximum(value, 1e-6) for value in severity_of(mask, inside)))
+        is_thicker = self.targets[:, 1] * magnification > _LEAST_THICKENING * source.half_thickness
+        drawn = Severity(*self.targets[(is_thicker + jax.random.uniform(target_key, is_thicker.shape)).argmax()])
+        # A crop holds only part of a crack, so it takes the target's width but not its length.
+        length = source.length * (1 + 2 * self.lengthening * jax.random.uniform(length_key))
+        target = Severity(
+            length * drawn.saturation / drawn.length * magnification, drawn.half_thickness * magnification, length
+        )
+        shared = self.networks, self.variables
+        grown = growing.grow_mask(*shared, self.method, shape_key, mask, inside, size, source, target) & inside
+        deepening = calibration.deepening(source.half_thickness / magnification, drawn.half_thickness)
+        pixels = growing.paint(
+            *shared, paint_key, crop.image * moments[1] + moments[0], moments[0], mask, grown, inside, size, deepening
+        )
+        image = (pixels - moments[0]) / moments[1]
+
+        # Photos are standardised, and a larger crack moves the whole photo's mean and widens its spread.
+        added = drawn.saturation * (grown & ~mask).sum() / jnp.maximum(grown.sum(), 1)
+        colour = (image * grown[..., None]).sum(axis=(0, 1)) / jnp.maximum(grown.sum(), 1)
+        image = (image - added * colour) * jax.lax.rsqrt((1 - added) * (1 + added * colour**2))
+
+        thin, skeleton = (mark.astype(jnp.float32) for mark in (ops.width_bins(grown) == 1, ops.skeletonize(grown)))
+        edited = Crop(image, jnp.maximum(crop.label, grown), crop.region, thin, skeleton)
+        return jax.tree.map(lambda new, old: jnp.where(mask.any() & is_thicker.any(), new, old), edited, crop)
