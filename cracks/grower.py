@@ -129,7 +129,7 @@ def _paint(
     source: Severity,
     target: Severity,
 ) -> UInt8[Array, "h w 3"]:
-    pixels = preprocessing.standardise(words, jnp.arange(2.0)[:, None] * jnp.ones(3))
+    pixels = preprocessing.colour(words)
     deepening = calibration.deepening(source.half_thickness, target.half_thickness)
     painted = growing.paint(networks, variables, key, pixels, moments[0], old, new, inside, size, deepening)
     return jnp.round(painted).astype(jnp.uint8)

@@ -80,7 +80,9 @@ def cut(
         angle = 2 * jnp.pi * next(draws) * settings.rotate
         zoom = settings.zoom ** (2 * next(draws) - 1)
         cos, sin = zoom * jnp.cos(angle), zoom * jnp.sin(angle)
-        down, across = cos * down - sin * across, sin * down + cos * across
+        # A matrix product is stored. As plain sums, a CPU would redo all of the above in each gather, pixel by pixel.
+        turn, offsets = jnp.array([[cos, -sin], [sin, cos]]), jnp.stack(jnp.broadcast_arrays(down, across))
+        down, across = jnp.tensordot(turn, offsets, 1, precision="highest")
     rows, columns = jnp.broadcast_arrays(centre[0] + down, centre[1] + across)
 
     words = fetch(jnp.round(rows).astype(int), jnp.round(columns).astype(int))
@@ -99,7 +101,8 @@ def cut(
         light = slope[0] * down / shape[0] + slope[1] * across / shape[1]
         image = sum(image[..., i, None] * mixing[i] for i in range(3)) + settings.colour * (shift + light[..., None])
     if settings.noise:
-        image += settings.noise * next(draws) * 3**0.5 * jax.random.uniform(noise_key, image.shape, minval=-1)
+        grain = preprocessing.colour(jax.random.bits(noise_key, shape))  # One random word serves three channels.
+        image += settings.noise * next(draws) * 3**0.5 * (grain / 127.5 - 1)
     return Crop(image * region[..., None], label, region, thin, skeleton)
 
 

@@ -128,7 +128,10 @@ def soft_label(words: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:
     return ((words >> LABEL_SHIFT) & LABEL_LEVELS).astype(jnp.float32) / LABEL_LEVELS
 
 
+def colour(words: UInt32[Array, "*shape"]) -> Float[Array, "*shape 3"]:
+    return ((words[..., None] >> np.array([0, 8, 16], np.uint32)) & 255).astype(jnp.float32)
+
+
 def standardise(words: UInt32[Array, "*shape"], moments: Float[Array, "2 3"]) -> Float[Array, "*shape 3"]:
     """The network's input: standardised inside the region and zero outside, whatever the surround or padding."""
-    colour = (words[..., None] >> np.array([0, 8, 16], np.uint32)) & 255
-    return (colour.astype(jnp.float32) - moments[0]) / moments[1] * flag(words, REGION_BIT)[..., None]
+    return (colour(words) - moments[0]) / moments[1] * flag(words, REGION_BIT)[..., None]

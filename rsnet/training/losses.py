@@ -4,7 +4,6 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float
 
 from rsnet import parallel
@@ -36,6 +35,11 @@ def _share(part: Maps, whole: Maps) -> Array:
     return (covered + _SMOOTH) / (total + _SMOOTH)
 
 
+def cross_entropy(logits: Maps, label: Maps) -> Maps:
+    """Written with `log`, because a CPU computes the usual `log1p` one value at a time."""
+    return jnp.maximum(logits, 0) - logits * label + jnp.log(1 + jnp.exp(jnp.minimum(logits, -logits)))
+
+
 def soft_skeleton(mask: Maps) -> Maps:
     """A differentiable skeleton: what opening removes from each erosion (Shit et al., CVPR 2021)."""
 
@@ -58,7 +62,7 @@ def segmentation_loss(logits: Maps, batch: Crop, weights: LossWeights) -> tuple[
     region, label = batch.region.astype(jnp.float32), batch.label.astype(jnp.float32)
     probability, label = jax.nn.sigmoid(logits) * region, label * region
     emphasis = region * (1 + (weights.thin_weight - 1) * batch.thin) if weights.thin_weight != 1 else region
-    errors = optax.sigmoid_binary_cross_entropy(logits, label) * emphasis
+    errors = cross_entropy(logits, label) * emphasis
     error, area, overlap, mass = _means(errors, region, probability * label, probability + label)
     dice = (2 * overlap + _SMOOTH) / (mass + _SMOOTH)
     loss = weights.bce * error / jnp.maximum(area, _SMOOTH) + weights.dice * (1 - dice)
