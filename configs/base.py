@@ -29,6 +29,7 @@ def get_config() -> ConfigDict:
     config.model = model = ConfigDict()
     model.name = "unet"  # unet; attention, a residual UNet with gated skips; or sides, which fuses side outputs.
     model.widths = (16, 32, 64, 128, 256)
+    model.deep_supervision = False  # A UNet's coarser levels also predict, in training.
 
     config.augment = augment = ConfigDict()
     augment.flips = True  # Flips, and quarter turns of square crops.

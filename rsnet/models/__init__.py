@@ -24,6 +24,7 @@ class Architecture:
     name: str
     widths: tuple[int, ...]
     fold: int = 1
+    deep_supervision: bool = False
 
     def __post_init__(self) -> None:
         if self.name not in NETWORKS:
@@ -43,7 +44,7 @@ class Architecture:
             raise RsnetError(f"train.crop must be a multiple of {self.stride} for this model, such as {nearest}")
 
     def build(self) -> Any:
-        return NETWORKS[self.name](self.widths, self.fold)
+        return NETWORKS[self.name](self.widths, self.fold, self.deep_supervision)
 
     def initialise(self, seed: int) -> PyTree:
         return initialise(self.build(), seed, np.zeros((1, self.stride, self.stride, 3), np.float32))

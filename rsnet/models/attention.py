@@ -4,8 +4,9 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from rsnet import ops
-from rsnet.models.blocks import KERNEL, PRIOR_LOGIT, ConvNormRelu, Pointwise, UpConv
+from rsnet.models.blocks import KERNEL, ConvNormRelu, UpConv
 from rsnet.models.features import Features
+from rsnet.models.heads import decoder_outputs
 
 
 class Residual(nn.Module):
@@ -33,6 +34,7 @@ class Gate(nn.Module):
 class AttentionUNet(nn.Module):
     widths: tuple[int, ...]
     fold: int = 1
+    deep_supervision: bool = False
 
     @nn.compact
     def __call__(self, images: Float[Array, "b h w c"], train: bool = False) -> Float[Array, "b h w outputs"]:
@@ -40,10 +42,8 @@ class AttentionUNet(nn.Module):
         for level, width in enumerate(self.widths):
             source = levels[-1].pooled() if levels else Features(ops.fold(images, self.fold))
             levels.append(Residual(width, name=f"down{level}")(source, train))
-        x = levels.pop()
-        for level, skip in reversed(list(enumerate(levels))):
-            grown = UpConv(self.widths[level], name=f"grow{level}")(x)
-            x = Residual(self.widths[level], name=f"up{level}")(
-                Gate(name=f"gate{level}")(skip.compute(), grown.compute()), train
-            )
-        return ops.unfold(Pointwise(self.fold**2, PRIOR_LOGIT, name="head")(x), self.fold)
+        for level, width in reversed(list(enumerate(self.widths[:-1]))):
+            grown = UpConv(width, name=f"grow{level}")(levels[level + 1])
+            gated = Gate(name=f"gate{level}")(levels[level].compute(), grown.compute())
+            levels[level] = Residual(width, name=f"up{level}")(gated, train)
+        return decoder_outputs(levels, self.fold, self.deep_supervision)

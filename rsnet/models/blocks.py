@@ -13,7 +13,6 @@ from rsnet.models.features import Features
 
 MOMENTUM = 0.9
 EPSILON = 1e-5
-PRIOR_LOGIT = -2.0  # Thin structures cover about a tenth of an image.
 KERNEL = nn.initializers.zeros  # `weights.initialise` draws the values.
 
 

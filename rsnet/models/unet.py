@@ -4,8 +4,9 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from rsnet import ops
-from rsnet.models.blocks import PRIOR_LOGIT, DoubleConv, Pointwise, UpConv
+from rsnet.models.blocks import DoubleConv, UpConv
 from rsnet.models.features import Features
+from rsnet.models.heads import decoder_outputs
 
 
 class UNet(nn.Module):
@@ -13,6 +14,7 @@ class UNet(nn.Module):
 
     widths: tuple[int, ...]
     fold: int = 1
+    deep_supervision: bool = False
 
     @nn.compact
     def __call__(self, images: Float[Array, "b h w c"], train: bool = False) -> Float[Array, "b h w outputs"]:
@@ -20,8 +22,7 @@ class UNet(nn.Module):
         for level, width in enumerate(self.widths):
             source = levels[-1].pooled() if levels else Features(ops.fold(images, self.fold))
             levels.append(DoubleConv(width, name=f"down{level}")([source], train))
-        x = levels.pop()
-        for level, skip in reversed(list(enumerate(levels))):
-            grown = UpConv(self.widths[level], name=f"grow{level}")(x)
-            x = DoubleConv(self.widths[level], name=f"up{level}")([skip, grown], train)
-        return ops.unfold(Pointwise(self.fold**2, PRIOR_LOGIT, name="head")(x), self.fold)
+        for level, width in reversed(list(enumerate(self.widths[:-1]))):
+            grown = UpConv(width, name=f"grow{level}")(levels[level + 1])
+            levels[level] = DoubleConv(width, name=f"up{level}")([levels[level], grown], train)
+        return decoder_outputs(levels, self.fold, self.deep_supervision)

@@ -38,7 +38,9 @@ def make_design(config: ConfigDict, dataset: Dataset, training: Sequence[int]) -
     if inputs.mode == "auto":
         scale, fold = suggest_scale_and_fold(dataset, training)
     preprocessing = Preprocessing(scale, inputs.size, inputs.diameter, inputs.mode == "blur", dataset.is_fundus)
-    return Design(Architecture(config.model.name, config.model.widths, fold), preprocessing)
+    return Design(
+        Architecture(config.model.name, config.model.widths, fold, config.model.deep_supervision), preprocessing
+    )
 
 
 def suggest_scale_and_fold(dataset: Dataset, indices: Sequence[int]) -> tuple[float, int]:
