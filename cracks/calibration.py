@@ -23,7 +23,7 @@ def temper(outline: Outline, distance: Plane, half_thickness: Array, size: Array
     """
 
     def smooth(values: Plane) -> Plane:
-        return blur(blur(values[..., None], _SLOW_SIDE), _SLOW_SIDE)[..., 0]
+        return blur(blur(values, _SLOW_SIDE, has_channels=False), _SLOW_SIDE, has_channels=False)
 
     log_radius, weight = jnp.log(outline.radius / half_thickness), jnp.exp(-distance / half_thickness) + 1e-6
     slow = smooth(log_radius * weight) / smooth(weight)

@@ -77,7 +77,8 @@ class CrackTrainer(Trainer):
         if subset.images:
             drawn = set(np.random.default_rng(config.data.split_seed).permutation(kept)[: subset.images])
             kept = [index for index in kept if index in drawn]
-        return whole._replace(train=kept)
+        rest = set(whole.train) - set(kept) if subset.validate_on_rest else ()
+        return Split(kept, sorted([*whole.val, *rest]), whole.test)
 
     def editor(self, dataset: Dataset, config: ConfigDict, split: Split) -> CropGrower | None:
         grow = config.grow

@@ -18,9 +18,10 @@ def get_config() -> ConfigDict:
     grow.model = ""  # shipped, a run directory or a saved file. Empty trains one on this run's training images.
     grow.targets = "subset"  # Whose severities cracks grow to: the subset's, or all training images'.
 
-    config.subset = subset = ConfigDict()  # Of the training images. Validation and test images stay the same.
+    config.subset = subset = ConfigDict()  # Of the training images.
     subset.stage = 0  # Only this stage; 0 is all.
     subset.images = 0  # Only so many, drawn by data.split_seed; 0 is all.
+    subset.validate_on_rest = False  # The training images that it leaves out join the validation images.
 
     config.generator = {name: part for name, part in generator.get_config().to_dict().items() if name != "data"}
     return config.lock()

@@ -74,12 +74,12 @@ class Generator(nn.Module):
         planes = [growth.source, jnp.exp(-growth.distance), nearness, growth.noise[..., 0]]
         change = FilmUNet(self.coarse_widths, 1, name="coarse")(jnp.stack(planes, 3).astype(self.dtype), condition)
         # A radius that varied quickly across the crack would leave rings around it.
-        coarse = Outline(target * jnp.exp(1.5 * blur(jnp.tanh(change), 15)[..., 0]), jnp.zeros_like(nearness))
+        coarse = Outline(target * jnp.exp(1.5 * blur(jnp.tanh(change[..., 0]), 15, has_channels=False)), jnp.zeros_like(nearness))
 
         planes = [growth.source, jnp.tanh(coarse.margin(growth.distance) / 3), nearness, growth.noise[..., 2]]
         change = FilmUNet(self.fine_widths, 5, name="fine")(jnp.stack(planes, 3).astype(self.dtype), condition[:, 2:])
         # Noise goes straight into the outline, at a strength that the network sets: a GAN learns to ignore an input.
         noise = nn.sigmoid(change[..., 2:]) * growth.noise
         swelling = 0.4 * jnp.tanh(change[..., 0]) + 0.6 * noise[..., 0] + 0.5 * noise[..., 1]
-        radius = coarse.radius * jnp.exp(blur(swelling[..., None], 9)[..., 0])
+        radius = coarse.radius * jnp.exp(blur(swelling, 9, has_channels=False))
         return coarse, Outline(radius, 0.7 * jnp.tanh(change[..., 1]) + noise[..., 2])

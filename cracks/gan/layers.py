@@ -14,8 +14,8 @@ STRIDE = 16
 _GAIN = 2.4  # With kernels within 1/√fan-in, this keeps the activations' scale through a leaky ReLU.
 
 
-def blur(image: Float[Array, "... h w c"], side: int) -> Float[Array, "... h w c"]:
-    for axis in (image.ndim - 3, image.ndim - 2):
+def blur(image: Float[Array, "*shape"], side: int, has_channels: bool = True) -> Float[Array, "*shape"]:
+    for axis in (image.ndim - has_channels - 2, image.ndim - has_channels - 1):
         padded = jnp.pad(image, [(side // 2,) * 2 if i == axis else (0, 0) for i in range(image.ndim)], "edge")
         image = sum(jax.lax.slice_in_dim(padded, i, i + image.shape[axis], axis=axis) for i in range(side)) / side  # type: ignore[assignment]
     return image

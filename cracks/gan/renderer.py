@@ -54,10 +54,13 @@ def make_canvas(
     # Grain comes from elsewhere in the same photo, which no small network could invent as well.
     surface = is_surface[..., None].astype(jnp.float32)
     smooth, broad = (blur(image * surface, side) / jnp.maximum(blur(surface, side), 1e-3) for side in (3, 11))
-    detail, texture = jnp.concatenate([image - smooth, smooth - broad], axis=2), jnp.zeros((*mask.shape, 6))
+    donor, has_donor = jnp.zeros(mask.shape, int), jnp.zeros(mask.shape, bool)
     for shift in (size * jax.random.uniform(shift_key, (_DONORS, 2), minval=0.15, maxval=0.85)).astype(int):
         rows, columns = ((jnp.arange(length) + shift[axis]) % size[axis] for axis, length in enumerate(mask.shape))
-        texture = jnp.where(is_surface[rows][:, columns, None], detail[rows][:, columns], texture)
+        lends = is_surface[rows][:, columns]
+        donor, has_donor = jnp.where(lends, rows[:, None] * mask.shape[1] + columns, donor), has_donor | lends
+    lent = [layer.reshape(-1, 3)[donor] * has_donor[..., None] for layer in (image, smooth, broad)]
+    texture = jnp.concatenate([lent[0] - lent[1], lent[1] - lent[2]], axis=2)
     depth = jnp.log1p(distance_to(~mask & inside, 15)) / 2 * mask
     noise = smooth_noise(noise_key, mask.shape, (16, 4))
     return Canvas(
@@ -79,12 +82,7 @@ class Renderer(nn.Module):
         x = jnp.concatenate([sketch / 2, fine[..., 1:2], coarse[..., 1:2], canvas.noise, planes], axis=3)
         change = FilmUNet(self.widths, 8)(x.astype(self.dtype), canvas.colour / 2)
         # A shade that is shared by the channels keeps a grey surface grey. The rest are strengths of texture and noise.
-        shade, tint, gains = (
-            3 * jnp.tanh(change[..., :1] / 3),
-            0.3 * jnp.tanh(change[..., 1:4]),
-            nn.sigmoid(change[..., 4:, None]),
-        )
-        layers = jnp.stack(
-            jnp.broadcast_arrays(2 * fine, 2 * coarse, canvas.noise[..., :1] / 2, canvas.noise[..., 1:] / 4), axis=3
-        )
-        return canvas.context + hole * (sketch + shade + tint + (gains * layers).sum(axis=3))
+        shade, tint = 3 * jnp.tanh(change[..., :1] / 3), 0.3 * jnp.tanh(change[..., 1:4])
+        layers = 2 * fine, 2 * coarse, canvas.noise[..., :1] / 2, canvas.noise[..., 1:] / 4
+        grain = sum(nn.sigmoid(change[..., 4 + i, None]) * layer for i, layer in enumerate(layers))
+        return canvas.context + hole * (sketch + shade + tint + grain)

@@ -82,11 +82,10 @@ def _sample(
     # Edited slots are spread evenly over the global batch, and the editor runs on no more than a device can hold.
     percent = round(100 * editor.share)
     is_edited = (pool.slots + 1) * percent // 100 > pool.slots * percent // 100
-    order = jnp.argsort(~is_edited)
-    edited, plain = jnp.split(order, [math.ceil(percent * len(order) / 100)])
+    edited, plain = jnp.split(jnp.argsort(~is_edited), [math.ceil(percent * len(is_edited) / 100)])
     parts = [crops(pool.slots[edited], pool.first[edited], is_edited[edited])]
     parts += [crops(pool.slots[plain], pool.first[plain])] if len(plain) else []
-    return jax.tree.map(lambda *halves: jnp.concatenate(halves, axis=1)[:, order.argsort()], *parts)
+    return jax.tree.map(lambda *halves: jnp.concatenate(halves, axis=1), *parts)
 
 
 class Pipeline:
