@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from cracks import calibration, growing
+from cracks import growing
 from cracks.gan.step import Networks
 from cracks.grower import Grower
 from cracks.severity import STAGES, Severity, Stages, severity_of
@@ -48,10 +48,8 @@ class CropGrower:
         )
         shared = self.networks, self.variables
         grown = growing.grow_mask(*shared, self.method, shape_key, mask, inside, size, source, target) & inside
-        deepening = calibration.deepening(source.half_thickness / magnification, drawn.half_thickness)
-        pixels = growing.paint(
-            *shared, paint_key, crop.image * moments[1] + moments[0], moments[0], mask, grown, inside, size, deepening
-        )
+        photo, halves = crop.image * moments[1] + moments[0], (source.half_thickness, target.half_thickness)
+        pixels = growing.paint(*shared, paint_key, photo, moments[0], mask, grown, inside, size, halves, magnification)
         image = (pixels - moments[0]) / moments[1]
 
         # Photos are standardised, and a larger crack moves the whole photo's mean and widens its spread.

@@ -11,7 +11,7 @@ import numpy as np
 from etils import epath
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, UInt8
 
-from cracks import calibration, growing
+from cracks import growing
 from cracks.gan.step import Networks
 from cracks.growing import METHODS
 from cracks.severity import STAGES, Severity, Stages, measure_severity
@@ -130,6 +130,6 @@ def _paint(
     target: Severity,
 ) -> UInt8[Array, "h w 3"]:
     pixels = preprocessing.colour(words)
-    deepening = calibration.deepening(source.half_thickness, target.half_thickness)
-    painted = growing.paint(networks, variables, key, pixels, moments[0], old, new, inside, size, deepening)
+    halves = source.half_thickness, target.half_thickness
+    painted = growing.paint(networks, variables, key, pixels, moments[0], old, new, inside, size, halves)
     return jnp.round(painted).astype(jnp.uint8)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from cracks import calibration
+from cracks import calibration, relief
 from cracks.gan import generator, renderer
 from cracks.gan.step import Networks
 from cracks.growth import walk
@@ -72,13 +72,20 @@ def paint(
     new: Bool[Array, "h w"],
     inside: Bool[Array, "h w"],
     size: Int[Array, " 2"],
-    deepening: Array,
+    half_thicknesses: tuple[Array, Array],
+    magnification: Array | float = 1.0,
 ) -> Float[Array, "h w 3"]:
-    """`pixels` and the result are from 0 to 255, and `mean` is the whole photo's."""
+    """`pixels` and the result are from 0 to 255, and `mean` is the whole photo's.
+
+    `half_thicknesses` are the old and the new crack's, in pixels that were enlarged by `magnification`.
+    """
+    canvas_key, relief_key = jax.random.split(key)
+    deepening = calibration.deepening(*(half / magnification for half in half_thicknesses))
     image = (pixels - mean) / renderer.DEVIATION * inside[..., None]
     repaint = generator.distance_to(new & ~old, _REPAINT_REACH) <= _REPAINT_REACH
     moments = jnp.stack([mean, jnp.full(3, renderer.DEVIATION)])
     colour = calibration.deepen(renderer.crack_colour(image, old), moments, deepening)
-    canvas = renderer.make_canvas(key, image, new, repaint, inside, size, colour)
+    canvas = renderer.make_canvas(canvas_key, image, new, repaint, inside, size, colour)
     painted = networks.renderer.apply(variables["renderer"], _batch_of_one(canvas))[0]
-    return jnp.where(canvas.hole[..., None] > 0, jnp.clip(painted * renderer.DEVIATION + mean, 0, 255), pixels)
+    painted = jnp.where(canvas.hole[..., None] > 0, jnp.clip(painted * renderer.DEVIATION + mean, 0, 255), pixels)
+    return relief.light_wall(relief_key, painted, pixels, new | ~inside, repaint & new, half_thicknesses[1])
