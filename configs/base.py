@@ -25,6 +25,7 @@ def get_config() -> ConfigDict:
     inputs.size = ()  # (height, width).
     inputs.diameter = 0  # Scales each photo until its field of view is this many pixels wide.
     inputs.fold = 2  # In fold mode, the side of the pixel block that becomes channels.
+    inputs.contrast = "spread"  # Pixels less their mean are divided by the photo's spread, or by its brightness.
 
     config.model = model = ConfigDict()
     model.name = "unet"  # unet; attention, a residual UNet with gated skips; or sides, which fuses side outputs.

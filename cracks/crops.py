@@ -26,14 +26,15 @@ class CropGrower:
     networks: Networks = flax.struct.field(pytree_node=False)
     method: str = flax.struct.field(pytree_node=False)
     share: float = flax.struct.field(pytree_node=False)
+    contrast: str = flax.struct.field(pytree_node=False)  # As in the config's `input`.
 
     @classmethod
-    def make(cls, grower: Grower, stages: Stages, method: str, share: float) -> "CropGrower":
+    def make(cls, grower: Grower, stages: Stages, method: str, share: float, contrast: str) -> "CropGrower":
         """The targets are the later stages of `stages`."""
         later = np.concatenate([stages.members(stage) for stage in STAGES[1:]]).astype(np.float32)
         later = np.resize(later, (1024, 3))  # One shape for every set, so that runs share compiled code.
         lengthening = np.maximum(later[:, 2].mean() / stages.members(STAGES[0])[:, 2].mean() - 1, 0, dtype=np.float32)
-        return cls(grower.variables, later, lengthening, grower.networks, method, share)  # type: ignore[arg-type]
+        return cls(grower.variables, later, lengthening, grower.networks, method, share, contrast)  # type: ignore[arg-type]
 
     def __call__(self, key: PRNGKeyArray, crop: Crop, moments: Float[Array, "2 3"], magnification: Array) -> Crop:
         target_key, length_key, shape_key, paint_key = jax.random.split(key, 4)
@@ -52,10 +53,10 @@ class CropGrower:
         pixels = growing.paint(*shared, paint_key, photo, moments[0], mask, grown, inside, size, halves, magnification)
         image = (pixels - moments[0]) / moments[1]
 
-        # Photos are standardised, and a larger crack moves the whole photo's mean and widens its spread.
-        added = drawn.saturation * (grown & ~mask).sum() / jnp.maximum(grown.sum(), 1)
-        colour = (image * grown[..., None]).sum(axis=(0, 1)) / jnp.maximum(grown.sum(), 1)
-        image = (image - added * colour) * jax.lax.rsqrt((1 - added) * (1 + added * colour**2))
+        if self.contrast == "spread":  # A larger crack moves the whole photo's mean and widens its spread.
+            added = drawn.saturation * (grown & ~mask).sum() / jnp.maximum(grown.sum(), 1)
+            colour = (image * grown[..., None]).sum(axis=(0, 1)) / jnp.maximum(grown.sum(), 1)
+            image = (image - added * colour) * jax.lax.rsqrt((1 - added) * (1 + added * colour**2))
 
         thin, skeleton = (mark.astype(jnp.float32) for mark in (ops.width_bins(grown) == 1, ops.skeletonize(grown)))
         edited = Crop(image, jnp.maximum(crop.label, grown), crop.region, thin, skeleton)

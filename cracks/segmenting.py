@@ -89,7 +89,7 @@ class CrackTrainer(Trainer):
         else:
             grower = self._train_grower(dataset, _generator_config(config), split.train)
         targets = split.train if grow.targets == "subset" else super().split(dataset, config).train
-        return CropGrower.make(grower, self._fit(dataset, targets), grow.method, grow.share)
+        return CropGrower.make(grower, self._fit(dataset, targets), grow.method, grow.share, config.input.contrast)
 
     def group(self, dataset: Dataset, index: int) -> str:
         stage = self._stage(dataset, index)

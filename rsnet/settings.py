@@ -38,6 +38,7 @@ _RULES: dict[str, Rule] = {
     "data.val_fraction": _within(0, 0.9),
     "data.resident_mb": _within(1, 8000),
     "input.mode": _one_of("native", "resize", "blur", "fold", "auto"),
+    "input.contrast": _one_of("spread", "brightness"),
     "input.scale": _within(0.01, 4),
     "input.size": (lambda size: len(size) in (0, 2) and _are_counts(size), "(height, width) or ()"),
     "input.fold": _one_of(2, 4, 8),

@@ -74,7 +74,9 @@ class Generator(nn.Module):
         planes = [growth.source, jnp.exp(-growth.distance), nearness, growth.noise[..., 0]]
         change = FilmUNet(self.coarse_widths, 1, name="coarse")(jnp.stack(planes, 3).astype(self.dtype), condition)
         # A radius that varied quickly across the crack would leave rings around it.
-        coarse = Outline(target * jnp.exp(1.5 * blur(jnp.tanh(change[..., 0]), 15, has_channels=False)), jnp.zeros_like(nearness))
+        coarse = Outline(
+            target * jnp.exp(1.5 * blur(jnp.tanh(change[..., 0]), 15, has_channels=False)), jnp.zeros_like(nearness)
+        )
 
         planes = [growth.source, jnp.tanh(coarse.margin(growth.distance) / 3), nearness, growth.noise[..., 2]]
         change = FilmUNet(self.fine_widths, 5, name="fine")(jnp.stack(planes, 3).astype(self.dtype), condition[:, 2:])

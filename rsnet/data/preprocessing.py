@@ -22,6 +22,7 @@ from rsnet.ops import resizing, tiles
 LABEL_SHIFT, LABEL_LEVELS = 24, 31
 SKELETON_BIT, THIN_BIT, REGION_BIT = 29, 30, 31
 INSIDE_FROM = 0.501  # A resized pixel's share of the region. At exactly a half, rounding would decide.
+BRIGHTNESS_UNIT, DARKEST = 0.18, 10.0  # In brightness contrast, a unit is this share of the mean plus that floor.
 Size = tuple[int, int]
 BothTaps = tuple[resizing.Taps, resizing.Taps]
 
@@ -33,6 +34,7 @@ class Preprocessing:
     diameter: int = 0
     blur: bool = False  # Grows the shrunken photo back to its own size.
     fundus: bool = False  # Estimates a field of view where none is given.
+    contrast: str = "spread"  # What pixels are divided by: the photo's "spread", or its "brightness".
 
     def scaled_size(self, native: Size, diameter: int) -> Size:
         scale = self.diameter / diameter if self.diameter else self.scale
@@ -45,7 +47,7 @@ class Preprocessing:
 
 class Prepared(NamedTuple):
     words: UInt32[Array, "h w"]  # Padded to a bucket with zeros.
-    moments: Float[Array, "2 3"]  # Each channel's mean and standard deviation inside the region.
+    moments: Float[Array, "2 3"]  # Each channel's mean and unit of contrast inside the region.
     size: Size  # Without the padding.
     native_region: Bool[Array, "native_h native_w"]
 
@@ -82,7 +84,7 @@ def prepare(
     padded_label = None if label is None else jnp.asarray(tiles.pad_to_bucket(label))
     marks = (ops.width_bins(padded_label) == 1, ops.skeletonize(padded_label)) if mark_thin else None
     inside = upload_region(region, native)
-    words, moments = _pack(pixels, inside, padded_label, marks, taps_between(native, size))
+    words, moments = _pack(pixels, inside, padded_label, marks, taps_between(native, size), preprocessing.contrast)
     return Prepared(words, moments, size, inside)
 
 
@@ -91,13 +93,14 @@ def _resample_photo(pixels: UInt8[Array, "h w 3"], taps: BothTaps) -> UInt8[Arra
     return (resizing.resample(pixels, *taps) + 0.5).astype(jnp.uint8)
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames="contrast")
 def _pack(
     pixels: UInt8[Array, "h w 3"],
     region: Array,
     label: Array | None,
     marks: tuple[Array, Array] | None,
     taps: BothTaps | None,
+    contrast: str,
 ) -> tuple[UInt32[Array, "h w"], Float[Array, "2 3"]]:
     def share(mask: Array) -> Array:
         return mask if taps is None else resizing.resample(mask, *taps)
@@ -117,6 +120,8 @@ def _pack(
     count = jnp.maximum(weight.sum(), 1)
     channels = [((words >> shift) & 255) * weight for shift in (0, 8, 16)]
     mean, square = (jnp.stack([(c**p).sum(axis=1).astype(jnp.float32).sum() for c in channels]) / count for p in (1, 2))
+    if contrast == "brightness":
+        return words, jnp.stack([mean, BRIGHTNESS_UNIT * (mean + DARKEST)])
     return words, jnp.stack([mean, jnp.sqrt(jnp.maximum(square - mean**2, 1.0))])
 
 

@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from rsnet import files
-from rsnet.data.preprocessing import INSIDE_FROM, Preprocessing
+from rsnet.data.preprocessing import BRIGHTNESS_UNIT, DARKEST, INSIDE_FROM, Preprocessing
 from rsnet.inference.model import FLIPS, Model
 from rsnet.inference.onnx_graph import Graph, translate
 from rsnet.ops.tiles import QUANTUM
@@ -37,7 +37,11 @@ def to_onnx(model: Model) -> onnx.ModelProto:
         return g("Div", _sum_over_image(g, g("Mul", values, inside)), g("Max", _sum_over_image(g, inside), 1.0))
 
     centred = g("Sub", pixels, mean_inside(pixels))
-    x = g("Mul", g("Div", centred, g("Sqrt", g("Max", mean_inside(g("Mul", centred, centred)), 1.0))), inside)
+    if settings.contrast == "brightness":
+        unit = g("Mul", g("Add", mean_inside(pixels), DARKEST), BRIGHTNESS_UNIT)
+    else:
+        unit = g("Sqrt", g("Max", mean_inside(g("Mul", centred, centred)), 1.0))
+    x = g("Mul", g("Div", centred, unit), inside)
     size = g("Shape", x, start=2)
     x = g("Pad", x, g("Concat", [0, 0], g("Mod", g("Neg", size), QUANTUM), axis=0), "", _SIDES)
     probability = g("Slice", _average(g, model, x), [0, 0], size, _SIDES)

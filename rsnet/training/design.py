@@ -37,7 +37,9 @@ def make_design(config: ConfigDict, dataset: Dataset, training: Sequence[int]) -
     scale, fold = inputs.scale, inputs.fold if inputs.mode == "fold" else 1
     if inputs.mode == "auto":
         scale, fold = suggest_scale_and_fold(dataset, training)
-    preprocessing = Preprocessing(scale, inputs.size, inputs.diameter, inputs.mode == "blur", dataset.is_fundus)
+    preprocessing = Preprocessing(
+        scale, inputs.size, inputs.diameter, inputs.mode == "blur", dataset.is_fundus, inputs.contrast
+    )
     return Design(
         Architecture(config.model.name, config.model.widths, fold, config.model.deep_supervision), preprocessing
     )
