@@ -14,6 +14,12 @@ from rsnet.ops import bits
 
 _BISECTIONS = 7
 _SLOW_SIDE = 25
+_SLIVER, _WIDEST_SLIVER = 0.7, 8
+
+
+def length_to_walk(source: Severity, target: Severity) -> Array:
+    """Less than the target's, because an uneven outline lengthens the skeleton as it thickens."""
+    return target.length / (1 + 0.04 * jnp.clip(target.half_thickness - source.half_thickness - 1.5, 0, 8))
 
 
 def temper(outline: Outline, distance: Plane, half_thickness: Array, size: Array) -> Outline:
@@ -28,7 +34,7 @@ def temper(outline: Outline, distance: Plane, half_thickness: Array, size: Array
     log_radius, weight = jnp.log(outline.radius / half_thickness), jnp.exp(-distance / half_thickness) + 1e-6
     slow = smooth(log_radius * weight) / smooth(weight)
     mean = slow.mean(where=distance == 0)
-    stretched = jnp.clip(jnp.minimum(0.55 * half_thickness, 2.8) * (slow - mean), -1.2, 1.2)
+    stretched = jnp.clip(jnp.minimum(0.75 * half_thickness, 2.5) * (slow - mean), -1.2, 1.2)
     damped = 0.6 / half_thickness * (log_radius - slow)
     ends = bits.unpack(tips.ends(tips.prune(bits.pack(distance == 0))), len(distance))
     place, margin = jnp.stack(jnp.indices(distance.shape), axis=2), tips.border_margin(half_thickness)
@@ -41,6 +47,15 @@ def fill_slips(mask: Bool[Array, "h w"], distance: Plane, inside: Bool[Array, "h
     """Fills the holes that lie wholly near the skeleton. They are slips of the outline, not islands in the crack."""
     interior = jnp.pad(inside[1:-1, 1:-1], 1)
     return ~bits.connected_to(~interior | (distance > jnp.minimum(2 * half_thickness, REACH)), ~mask)
+
+
+def slivers(mask: Bool[Array, "h w"], half_thickness: Array) -> Bool[Array, "h w"]:
+    """The thin surface between strands and in deep notches, which a wide crack would break off.
+
+    It is what a closing adds, less the closing's outer pixels, so that the outline stays rough.
+    """
+    radius = jnp.clip(_SLIVER * (half_thickness - 1), 0, _WIDEST_SLIVER)
+    return distance_to(distance_to(mask, _WIDEST_SLIVER) > radius, _WIDEST_SLIVER + 2) > radius + 1.5
 
 
 def fit_scale(at_scale: Callable[[Array], Bool[Array, "h w"]], inside: Bool[Array, "h w"], target: Severity) -> Array:

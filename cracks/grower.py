@@ -45,13 +45,22 @@ class Grower:
     stages: Stages
 
     def grow(
-        self, photo: ArrayLike, mask: ArrayLike, stage: int, seed: int | Sequence[int] = 0, method: str = "full"
+        self,
+        photo: ArrayLike,
+        mask: ArrayLike,
+        stage: int,
+        seed: int | Sequence[int] = 0,
+        method: str = "full",
+        quantile: float | None = None,
     ) -> Grown:
         """The same seed gives the same crack.
 
+        `quantile` picks the target, from the stage's smallest crack at 0 to its largest at 1; by default the seed does.
         For comparisons, `method` can drop the calibration, thicken the `walk` by dilation, or only `dilate`.
         """
         check_request(stage, method)
+        if quantile is not None and not 0 <= quantile <= 1:
+            raise RsnetError(f"the quantile must be from 0 to 1, not {quantile}")
         pixels = images.to_photo(images.Decoded(np.asarray(photo)))
         label = align(masks.from_array(mask, "mask"), pixels.shape, "mask", "the photo")
         if label.size > MAX_PIXELS:
@@ -62,7 +71,7 @@ class Grower:
         if not 0 < self.stages.stage(source) < stage:
             return Grown(pixels, label, "already at stage" if source.saturation else "empty", source, source, source)
         random = np.random.default_rng(seed)
-        target = self.stages.draw_target(source, stage, random)
+        target = self.stages.draw_target(source, stage, random.uniform() if quantile is None else quantile)
         words, moments, (height, width), inside = preprocessing.prepare(preprocessing.Preprocessing(), pixels, None)
         shape_key, paint_key = map(jax.random.key, random.integers(2**31, size=2))
         size, padded, shared = np.array(label.shape), tiles.pad_to_bucket(label), (self.networks, self._on_device)

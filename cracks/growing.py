@@ -36,7 +36,8 @@ def grow_mask(
     walk_key, noise_key = jax.random.split(key)
     skeleton, lengthened = ops.skeletonize(mask), mask
     if method != "dilate":
-        paths = walk.walk(walk_key, mask, size, (target.length - source.length) * size.prod(), source.half_thickness)
+        length = calibration.length_to_walk(source, target) if method == "full" else target.length
+        paths = walk.walk(walk_key, mask, size, (length - source.length) * size.prod(), source.half_thickness)
         skeleton, lengthened = (base | walk.draw(paths, mask.shape) for base in (skeleton, mask))
     if method in ("walk", "dilate"):
         # New paths are first brought to the source's thickness, so that both dilate alike.
@@ -55,6 +56,7 @@ def grow_mask(
     def at_scale(log_scale: Array) -> Bool[Array, "h w"]:
         mask = lengthened | (inside & (outline.margin(distance, jnp.exp(log_scale)) > 0))
         if method == "full":
+            mask |= inside & calibration.slivers(mask, target.half_thickness)
             mask = calibration.fill_slips(mask, distance, inside, target.half_thickness)
         # Only what touches the crack is kept, so the number of pieces cannot rise.
         return ops.connected_to(lengthened, mask)

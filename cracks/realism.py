@@ -23,6 +23,7 @@ from rsnet.evaluation.centreline import trace
 from rsnet.models.weights import initialise
 
 _SAMPLES = 100  # Per transition: a few sources are each grown several times.
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _PATCH, _PATCHES_PER_IMAGE = 32, 48
 _CLASSIFIER_STEPS, _CLASSIFIER_BATCH = 600, 64
 Patches = UInt8[np.ndarray, "n side side 3"]
@@ -81,9 +82,11 @@ def quality(
         masks.append(start | {"method": "real"} | summary | {"source_kept": None, "more_pieces": None})
         for method in METHODS:
 
-            def grow(job: tuple[int, int], method: str = method, later: int = later) -> tuple[Any, ...]:
-                photo, label, _ = dataset[job[0]]
-                grown = grower.grow(photo, label, later, (seed, *job), method)
+            def grow(number: int, method: str = method, later: int = later, jobs: list = jobs) -> tuple[Any, ...]:
+                photo, label, _ = dataset[jobs[number][0]]
+                # Evenly spread quantiles take the luck of the draw out of the targets' mean.
+                quantile = (number + 0.5) * _GOLDEN_RATIO % 1
+                grown = grower.grow(photo, label, later, (seed, *jobs[number]), method, quantile)
                 before, after = (ndimage.label(mask, np.ones((3, 3)))[1] for mask in (label, grown.mask))
                 return (
                     shape_of(grown.mask),
@@ -92,7 +95,7 @@ def quality(
                     _patches(grown.photo, grown.mask & ~label),
                 )
 
-            shapes, kept, more_pieces, painted = zip(*files.map_all(grow, jobs), strict=True)
+            shapes, kept, more_pieces, painted = zip(*files.map_all(grow, range(len(jobs))), strict=True)
             masks.append(
                 start
                 | {"method": method}

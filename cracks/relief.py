@@ -35,5 +35,5 @@ def light_wall(
     lit *= strength * jnp.clip(depth / 2, 0, 1)
     optical_depth = strength * (0.2 + gloom) * jnp.clip((depth - 1) / 4, 0, 1) * jnp.exp(0.25 * (middle - fine))
     painted *= jnp.exp(-optical_depth)[..., None]
-    rubble = jnp.minimum(_BRIGHTEST * (0.2 + 0.8 * brightness) * jnp.exp(0.15 * (broad + fine) + 0.25 * middle), 1)
+    rubble = jnp.minimum(_BRIGHTEST * (0.2 + 0.8 * brightness**1.5) * jnp.exp(0.15 * (broad + fine) + 0.25 * middle), 1)
     return painted + lit[..., None] * jnp.maximum(photo * rubble[..., None] - painted, 0)

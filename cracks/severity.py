@@ -18,7 +18,8 @@ from rsnet.errors import RsnetError
 from rsnet.ops import tiles
 
 STAGES = (1, 2, 3)
-_RANK_JITTER = 0.1
+_LENGTH_SLACK = 0.08  # A target this much shorter than the source is e times less likely.
+_SCALINGS = 100
 
 
 class Severity(NamedTuple):
@@ -71,16 +72,21 @@ class Stages:
     def members(self, stage: int) -> Float[np.ndarray, "m 3"]:
         return self.cracks[1 + (self.score(self.cracks)[:, None] > self.cuts).sum(axis=1) == stage]
 
-    def draw_target(self, source: Severity, stage: int, random: np.random.Generator) -> Severity:
-        """A real crack of `stage` that is about as long for that stage as the source is for its own.
+    def draw_target(self, source: Severity, stage: int, quantile: float) -> Severity:
+        """A real crack of `stage`. A uniform `quantile` gives results that stage's spread as well as its mean.
 
-        Drawing real cracks gives results the stage's spread as well as its mean. Matching by length matters
-        because a crack cannot get shorter.
+        A crack cannot get shorter, so shorter targets are unlikely. Sinkhorn's scaling then keeps every target
+        equally likely over the fitted sources.
         """
-        rank = (self.members(self.stage(source))[:, 2] < source.length).mean() + _RANK_JITTER * random.uniform(-1, 1)
-        rank = 1 - abs(1 - abs(rank))
         later = self.members(stage)
-        return Severity(*map(float, later[later[:, 2].argsort()][min(int(rank * len(later)), len(later) - 1)]))
+        later = later[later[:, 0].argsort()]
+        lengths = np.append(self.members(self.stage(source))[:, 2], source.length)
+        excess = np.maximum(np.log(lengths[:, None] / later[:, 2]), 0)
+        odds, scale = np.exp(-excess / _LENGTH_SLACK), np.ones(len(later))
+        for _ in range(_SCALINGS):
+            scale = 1 / (odds[:-1].T @ (1 / (odds[:-1] @ scale)))
+        chances = (odds[-1] * scale).cumsum()
+        return Severity(*map(float, later[np.searchsorted(chances, quantile * chances[-1])]))
 
 
 def training_indices(dataset: Dataset) -> list[int]:
