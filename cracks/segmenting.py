@@ -61,7 +61,9 @@ class CrackTrainer(Trainer):
             or config.input.diameter
         ):
             raise RsnetError("cracks grow at native size, so input.mode must be native or fold, without resizing")
-        if not config.grow.model:
+        if config.grow.model:
+            _load(config.grow.model)
+        else:
             gan.check(_generator_config(config))
 
     def split(self, dataset: Dataset, config: ConfigDict) -> Split:
@@ -85,7 +87,7 @@ class CrackTrainer(Trainer):
         if grow.method == "none":
             return None
         if grow.model:
-            grower = load_grower(None if grow.model == "shipped" else grow.model)
+            grower = _load(grow.model)
         else:
             grower = self._train_grower(dataset, _generator_config(config), split.train)
         targets = split.train if grow.targets == "subset" else super().split(dataset, config).train
@@ -113,6 +115,10 @@ class CrackTrainer(Trainer):
             except InUseError as error:
                 log.info("waiting for the generator: %s", error)
                 time.sleep(_WAIT_SECONDS)
+
+
+def _load(model: str) -> Grower:
+    return load_grower(None if model == "shipped" else model)
 
 
 def _generator_config(config: ConfigDict) -> ConfigDict:

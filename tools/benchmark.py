@@ -28,12 +28,15 @@ def plan(on_gpu: bool) -> dict[str, list[Worker]]:
     """For each group of rows, its workers: a function in tools/bench and its arguments."""
     shapes = [(4, 512, 512), (32, 512, 512), (1, 2336, 3504)] if on_gpu else [(4, 256, 256)]
     expert = ["channels_last+bf16+compile+graph"] if on_gpu else ["channels_last", "channels_last+bf16"]
+    sweep = (4000, 32) if on_gpu else (150, 4)  # Steps and batch.
     train: list[Worker] = []
     for shape in shapes:
         train += [("jax_nets.train", shape), ("torch_nets.train", shape, expert + ["eager"] * (shape == shapes[0]))]
     return {
         "train": train,
         "predict": [("jax_nets.predict",), ("torch_nets.predict", expert)],
+        "generator": [("generator.ours",), ("generator.pytorch", expert)],
+        "sweep": [("sweeps.ours", *sweep), ("sweeps.pytorch", *sweep, expert[-1])],
         "ops": [("image_ops.all_ops",)],
         "walk": [("walks.both",)],
         "pipeline": [("jax_nets.pipeline", shapes[0])],

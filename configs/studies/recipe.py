@@ -2,7 +2,7 @@
 
     rsnet sweep --config studies/recipe --data DATA --workdir runs/recipe
 
-docs/recipes.md has the results.
+docs/results.md has the results.
 """
 
 from ml_collections import ConfigDict

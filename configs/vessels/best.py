@@ -2,7 +2,7 @@
 
     rsnet train --config vessels/best --data HRF --workdir runs/best
 
-docs/results.md has its time and scores, and docs/recipes.md the ablation behind it.
+docs/results.md has its time and scores, and the ablation behind it.
 """
 
 from ml_collections import ConfigDict

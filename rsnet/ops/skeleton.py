@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Shaped
 
+from rsnet import parallel
 from rsnet.ops import bits
 from rsnet.ops.bits import Words
 
@@ -15,7 +16,11 @@ def skeletonize(mask: Shaped[ArrayLike, "h w"]) -> Bool[Array, "h w"]:
 
 
 def thin_words(words: Words) -> Words:
-    return bits.until_stable(lambda before: _peel(_peel(before, side=0), side=4), words)
+    def thin(words: Words) -> Words:
+        return bits.until_stable(lambda before: _peel(_peel(before, side=0), side=4), words)
+
+    # Side by side, every mask of a batch takes as many passes as the thickest. Only an accelerator gains from that.
+    return (thin if parallel.on_accelerator() else jax.custom_batching.sequential_vmap(thin))(words)
 
 
 def _peel(words: Words, side: int) -> Words:

@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import flags, save
+from helpers import flags
 from scipy import ndimage
 
 import cracks
@@ -27,18 +27,6 @@ AWKWARD = {
 @pytest.fixture(scope="module")
 def grower():
     return cracks.load_grower()
-
-
-@pytest.fixture(scope="module")
-def crack_set(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cracks")
-    for seed in range(7):
-        photo, mask = draw_crack(seed, (100, 120))
-        mask = ndimage.binary_dilation(mask, iterations=seed) if seed else mask & False
-        split = "test" if seed == 1 else "train"
-        save(folder / f"{split}/images/{seed}.png", photo)
-        save(folder / f"{split}/masks/{seed}.png", mask & (COLUMNS[:100, :120] < 20 + 15 * seed))
-    return folder
 
 
 def pieces(mask):

@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 from skimage.morphology import thin
 
+from cracks import calibration
 from cracks.growth import tips, walk
 from cracks.severity import Severity, Stages, measure_severity
 from rsnet.ops import bits
@@ -94,3 +95,20 @@ def test_keys_decide_the_walk_under_vmap():
     batch = jax.vmap(lambda key: walk.draw(walk.walk(key, mask, SIZE, np.float32(60), np.float32(2)), SHAPE))(keys)
     np.testing.assert_array_equal(batch[:2], [walked(1, mask, 60)] * 2)
     assert (batch[0] != batch[2]).sum() > 20
+
+
+def test_targets_are_rarely_shorter_than_their_source_yet_cover_their_stage_evenly():
+    random = np.random.default_rng(0)
+    half, length = random.lognormal(1, 0.5, 90), random.lognormal(-5.5, 0.3, 90)
+    stages = Stages.fit([Severity(*row) for row in zip(2 * half * length, half, length, strict=True)])
+    quantiles = (np.arange(20) + 0.5) / 20
+    drawn = np.array([[stages.draw_target(Severity(*own), 3, q) for q in quantiles] for own in stages.members(1)])
+    np.testing.assert_allclose(drawn.mean(axis=(0, 1)), stages.members(3).mean(axis=0), rtol=0.02)
+    too_short = 0.85 * stages.members(1)[:, 2:]
+    assert (drawn[..., 2] < too_short).mean() < 0.5 * (stages.members(3)[:, 2] < too_short).mean()
+
+
+def test_slivers_join_close_strands_of_a_wide_crack_only():
+    strands = lines((10, 40, 110, 40), (10, 48, 110, 48), (10, 85, 110, 85), width=5)
+    wide, thin_crack = (np.asarray(calibration.slivers(strands, np.float32(half))) for half in (7, 1.5))
+    assert wide[43:46, 30:90].all() and not wide[52:82].any() and not (thin_crack & ~strands).any()

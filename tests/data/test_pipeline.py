@@ -1,5 +1,6 @@
 import itertools
 
+import flax.struct
 import jax
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from rsnet.data import tfds
 from rsnet.data.augment import Augmentation
 from rsnet.data.dataset import Dataset
 from rsnet.data.pipeline import CropSpec, Pipeline
-from rsnet.data.preprocessing import Preprocessing
+from rsnet.data.preprocessing import Preprocessing, prepare, standardise
 
 SHAPES = [(40, 56), (57, 33), (21, 19), (300, 420)]
 
@@ -25,7 +26,7 @@ def folder(tmp_path_factory):
     return root
 
 
-def batches(dataset, indices, side, augmentation, start=0, inputs=None, count=4, **changes):
+def batches(dataset, indices, side, augmentation, start=0, inputs=None, count=4, editor=None, **changes):
     config = settings.load("base", {"train.batch": 4, **{f"data.{name}": value for name, value in changes.items()}})
     pipeline = Pipeline(
         dataset, indices, inputs or Preprocessing(), config, CropSpec(side, 8, augmentation, "float32", 1)
@@ -33,7 +34,7 @@ def batches(dataset, indices, side, augmentation, start=0, inputs=None, count=4,
     assert pipeline.is_resident == (not changes)
     return [
         jax.tree.map(lambda part: np.asarray(part)[0, 0], crop)
-        for crop in itertools.islice(pipeline.batches(start), count)
+        for crop in itertools.islice(pipeline.batches(start, editor), count)
     ]
 
 
@@ -89,3 +90,31 @@ def test_several_steps_a_call_give_the_same_batches_from_any_start(folder):
     singles = [crop.image for crop in batches(dataset, range(3), 32, augmentation, start=3, count=5)]
     assert [len(call) for call in calls] == [1, 4]
     np.testing.assert_allclose(np.concatenate(calls), singles, atol=1e-6)
+
+
+@flax.struct.dataclass
+class Relabel:
+    value: float
+    share: float = flax.struct.field(pytree_node=False)
+
+    def __call__(self, key, crop, moments, magnification):
+        return crop._replace(label=0 * crop.label + self.value)
+
+
+@pytest.mark.parametrize(("share", "edited"), [(0.25, 1), (0.6, 2), (1.0, 4)])
+def test_an_editor_changes_its_share_of_the_same_crops(folder, share, edited):
+    arguments = Dataset(folder, "no"), range(3), 32, Augmentation(flips=True)
+    for plain, mixed in zip(batches(*arguments), batches(*arguments, editor=Relabel(7.0, share)), strict=True):
+        assert (mixed.label == 7).all(axis=(1, 2)).sum() == (mixed.label == 7).any(axis=(1, 2)).sum() == edited
+        assert all(any(np.allclose(a, b, atol=1e-5) for b in mixed.image) for a in plain.image)
+
+
+def test_brightness_contrast_ignores_the_exposure_and_the_rest_of_the_photo():
+    def depth_of_line(surface, other_half):
+        pixels = np.full((40, 40, 3), surface, np.uint8)
+        pixels[:10], pixels[10:20], pixels[30] = surface - other_half, surface + other_half, surface // 2
+        words, moments, *_ = prepare(Preprocessing(contrast="brightness"), pixels, None)
+        return float(standardise(words, moments)[30, 0, 0])
+
+    assert depth_of_line(200, 50) == pytest.approx(depth_of_line(200, 0), abs=1e-4) and depth_of_line(200, 0) < -2
+    assert depth_of_line(100, 0) == pytest.approx(depth_of_line(200, 0), rel=0.06)

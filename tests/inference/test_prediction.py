@@ -135,7 +135,15 @@ def check_parity(model, path):
 
 
 @pytest.mark.parametrize(
-    "fields", [{}, {"scale": 0.6}, {"scale": 0.5, "blur": True}, {"size": (64, 80)}, {"diameter": 120, "fundus": True}]
+    "fields",
+    [
+        {},
+        {"contrast": "brightness"},
+        {"scale": 0.6},
+        {"scale": 0.5, "blur": True},
+        {"size": (64, 80)},
+        {"diameter": 120, "fundus": True},
+    ],
 )
 def test_onnx_carries_the_preprocessing(model, tmp_path, fields):
     check_parity(
@@ -145,7 +153,7 @@ def test_onnx_carries_the_preprocessing(model, tmp_path, fields):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_onnx_for_every_architecture(model, tmp_path, name):
-    architecture = Architecture(name, (4, 6, 8), 2)
+    architecture = Architecture(name, (4, 6, 8), 2, deep_supervision=True)
     weights = architecture.initialise(0)
     weights["batch_stats"] = jax.tree.map(
         lambda moments: moments / 6, weights["batch_stats"]

@@ -2,10 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import signal
+from scipy import ndimage, signal
 
 from rsnet import settings
-from rsnet.models import NETWORKS, Architecture, convolution, fused
+from rsnet.models import NETWORKS, Architecture, convolution, fused, heads
 from rsnet.models.blocks import ConvNormRelu
 from rsnet.models.features import Features
 
@@ -25,7 +25,7 @@ def test_the_papers_network_has_its_parameter_count():
 @pytest.mark.parametrize("name", NETWORKS)
 def test_contract(name):
     """Full-size float32 logits, a gradient for every weight, and predictions that ignore the rest of the batch."""
-    architecture = Architecture(name, (4, 6, 8), fold=2)
+    architecture = Architecture(name, (4, 6, 8), fold=2, deep_supervision=True)
     network, variables, images = architecture.build(), architecture.initialise(0), normal(2, 16, 24, 3)
     predict = jax.jit(network.apply)
     logits = predict(variables, images)
@@ -37,6 +37,13 @@ def test_contract(name):
         return jnp.sin(network.apply(variables | {"params": params}, images, True, mutable=["batch_stats"])[0]).sum()
 
     assert all(np.abs(leaf).max() > 0 for leaf in jax.tree.leaves(jax.jit(jax.grad(loss))(variables["params"])))
+
+
+@pytest.mark.parametrize("factor", [2, 8])
+def test_side_outputs_are_enlarged_linearly(factor):
+    plane = normal(2, 5, 7, 1)
+    expected = ndimage.zoom(plane, (1, factor, factor, 1), order=1, mode="grid-constant", grid_mode=True)
+    np.testing.assert_allclose(heads.enlarge(plane, factor), expected, atol=1e-5)
 
 
 def test_a_block_is_convolution_batch_norm_and_relu():

@@ -12,7 +12,7 @@ import rsnet
 from rsnet import checkpoints, settings
 from rsnet.data.augment import Crop
 from rsnet.training import optimizers
-from rsnet.training.losses import LossWeights, segmentation_loss
+from rsnet.training.losses import LossWeights, cross_entropy, segmentation_loss
 from rsnet.workdir import Workdir
 
 EVERY_LOG = TINY | {"train.save_seconds": 0}
@@ -150,3 +150,12 @@ def test_each_loss_has_a_gradient_that_closes_a_gap(name):
     loss = jax.jit(jax.value_and_grad(lambda logits: segmentation_loss(logits, batch, weights)[0]))
     value, gradient = loss(broken)
     assert value > loss(perfect)[0] and (gradient[0, 12, 8:16] < 0).all() and not gradient[0, :4].any()
+
+
+def test_cross_entropy_and_its_gradient_are_optaxs():
+    logits, labels = jnp.array([-200, -9, -0.3, 0, 0, 2, 200.0]), jnp.array([1, 0, 0.4, 0, 1, 1, 0])
+    ours, theirs = (
+        jax.vmap(jax.value_and_grad(loss))(logits, labels)
+        for loss in (cross_entropy, optax.sigmoid_binary_cross_entropy)
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-6)

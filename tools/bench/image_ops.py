@@ -18,12 +18,13 @@ from bench.timing import Rows, hrf_photo, median_ms, once
 from rsnet import ops
 
 
-def _bins(label: np.ndarray, distance: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _scipy_bins(label: np.ndarray) -> np.ndarray:
+    distance = ndimage.distance_transform_edt
     depth = distance(label)
     return label * np.where(distance(depth <= 7) <= 7, np.uint8(3), np.uint8(1) + (distance(depth < 3) < 3))
 
 
-def _opencv_bins(label: np.ndarray) -> np.ndarray:
+def opencv_bins(label: np.ndarray) -> np.ndarray:
     """One exact transform and two dilations by a disc, which is faster than three transforms."""
     depth = cv2.distanceTransform(label.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
     squared = (np.mgrid[-7:8, -7:8] ** 2).sum(axis=0)
@@ -32,9 +33,11 @@ def _opencv_bins(label: np.ndarray) -> np.ndarray:
     return label * np.maximum(1 + medium, 3 * thick)
 
 
-def _reference_scores(probability: np.ndarray, label: np.ndarray) -> list[float]:
+def reference_scores(
+    probability: np.ndarray, label: np.ndarray, bin_widths: Callable[[np.ndarray], np.ndarray] = _scipy_bins
+) -> list[float]:
     """With `skeletonize`, which is much faster than the `thin` that rsnet equals."""
-    mask, bins = probability >= 0.5, _bins(label, ndimage.distance_transform_edt)
+    mask, bins = probability >= 0.5, bin_widths(label)
     covered = [other[morphology.skeletonize(own)].mean() for own, other in ((label, mask), (mask, label))]
     dice = 2 * (mask & label).sum() / (mask.sum() + label.sum())
     area = roc_auc_score(label.ravel(), probability.ravel())
@@ -50,7 +53,7 @@ def all_ops(data: Path) -> Rows:
     # Each work's contenders, the numbers that are compared, and how closely they must agree.
     cases: dict[str, tuple[dict[str, Callable[[], Any]], Callable[[np.ndarray], Any], float]] = {
         "Width bins of an HRF label": (
-            {"rsnet": lambda: ops.width_bins(device_label), "OpenCV": lambda: _opencv_bins(label)},
+            {"rsnet": lambda: ops.width_bins(device_label), "OpenCV": lambda: opencv_bins(label)},
             lambda bins: np.bincount(bins.ravel()),
             0,
         ),
@@ -65,7 +68,7 @@ def all_ops(data: Path) -> Rows:
         "All scores of an HRF image": (
             {
                 "rsnet": lambda: list(map(rsnet.score(probability, label).get, names)),
-                "SciPy, skimage, sklearn": lambda: _reference_scores(probability, label),
+                "SciPy, skimage, sklearn": lambda: reference_scores(probability, label),
             },
             np.asarray,
             0.01,

@@ -67,15 +67,10 @@ def paper(data: Path, mode: str) -> Rows:
             torch.tensor(0.0, device=device),
         )
         spec = CropSpec(config.train.crop, 16, Augmentation(**config.augment), "float32", 1)
-        step, seconds, warmup = torch_twin.make_step(net, mode, rate), [], config.train.warmup * steps
+        step, seconds = torch_twin.make_step(net, mode, rate), []
         for number, crop in enumerate(Pipeline(dataset, split.train, Preprocessing(), config, spec, True).batches()):
             image, label, region = (torch.tensor(np.asarray(part)[0, 0], device=device) for part in crop[:3])
-            share = (
-                0.04 + 0.96 * number / warmup
-                if number < warmup
-                else (1 + np.cos(np.pi * (number - warmup) / (steps - warmup))) / 2
-            )
-            rate.fill_(config.train.learning_rate * share)
+            rate.fill_(torch_twin.scheduled_rate(config.train, number))
             started = time.perf_counter()
             step(image.permute(0, 3, 1, 2), label, region).item()
             seconds.append(time.perf_counter() - started)

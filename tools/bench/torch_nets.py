@@ -19,17 +19,17 @@ def make_net() -> torch_twin.UNet:
     return torch_twin.UNet().copy_from(first_weights()["params"]).to(DEVICE)
 
 
-def _wait(result: torch.Tensor) -> float:
+def wait(result: torch.Tensor) -> float:
     return result.ravel()[0].item()
 
 
-def _warm_up(work: Callable[[], torch.Tensor]) -> dict[str, Any]:
+def warm_up(work: Callable[[], torch.Tensor]) -> dict[str, Any]:
     """The first call compiles, and the fourth captures any CUDA graph."""
     if DEVICE == "cuda":
         torch.cuda.empty_cache()
     first, seconds = once(lambda: work().float().mean().item())
     for _ in range(4 if DEVICE == "cuda" else 0):
-        _wait(work())
+        wait(work())
     if DEVICE == "cuda":
         torch.cuda.empty_cache()
     peak = torch.cuda.max_memory_allocated() / 1e6 if DEVICE == "cuda" else host_peak_mb()
@@ -54,10 +54,10 @@ def train(_data: Path, shape: list[int], modes: list[str]) -> Rows:
         return lambda: step(*(part.to(DEVICE, non_blocking=True) for part in next(loader)))
 
     contenders = {mode: contender(mode) for mode in modes}
-    warmed = {mode: _warm_up(work) for mode, work in contenders.items()}
+    warmed = {mode: warm_up(work) for mode, work in contenders.items()}
     yield None
     for mode, work in contenders.items():
-        yield {"work": train_name(shape), "who": f"PyTorch {mode}", "ms": median_ms(work, _wait), **warmed[mode]}
+        yield {"work": train_name(shape), "who": f"PyTorch {mode}", "ms": median_ms(work, wait), **warmed[mode]}
 
 
 def predict(data: Path, modes: list[str]) -> Rows:
@@ -88,8 +88,8 @@ def predict(data: Path, modes: list[str]) -> Rows:
         }
 
     cases = [
-        (name, mode, timed, _warm_up(checked)) for mode in modes for name, (checked, timed) in contenders(mode).items()
+        (name, mode, timed, warm_up(checked)) for mode in modes for name, (checked, timed) in contenders(mode).items()
     ]
     yield None
     for name, mode, timed, warmed in cases:
-        yield {"work": name, "who": f"PyTorch {mode}", "ms": median_ms(timed, _wait), **warmed}
+        yield {"work": name, "who": f"PyTorch {mode}", "ms": median_ms(timed, wait), **warmed}

@@ -91,6 +91,13 @@ def make_step(net: UNet, mode: str, rate: float | Tensor = 1e-3) -> Callable[[Te
     return as_cuda_graph(step) if "graph" in options else step
 
 
+def scheduled_rate(train: Any, step: int) -> float:
+    """rsnet's warm-up and cosine, from a config's `train` section."""
+    warmup = train.warmup * train.steps
+    falling = (1 + np.cos(np.pi * (step - warmup) / (train.steps - warmup))) / 2
+    return train.learning_rate * (0.04 + 0.96 * step / warmup if step < warmup else falling)
+
+
 def as_cuda_graph(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Replays all of `function`, optimiser included, as one CUDA graph from its fourth call on."""
     graph, stream, calls = torch.cuda.CUDAGraph(), torch.cuda.Stream(), 0
