@@ -57,6 +57,10 @@ def has_bf16_tensor_cores() -> bool:
     return "cuda" in device.client.platform_version.lower() and float(device.compute_capability) >= 8
 
 
+def device_count() -> int:
+    return jax.device_count()
+
+
 def describe_devices() -> str:
     return f"{jax.device_count()} × {jax.local_devices()[0].device_kind}"
 

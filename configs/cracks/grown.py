@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
 
     config.grow = grow = ConfigDict()
     grow.method = "full"  # full; walk, which thickens by dilation; dilate, which also does not lengthen; or none.
-    grow.share = 0.5  # Of each batch's crops.
+    grow.share = 0.25  # Of each batch, rounded to whole crops and at least one.
     grow.model = ""  # shipped, a run directory or a saved file. Empty trains one on this run's training images.
     grow.targets = "subset"  # Whose severities cracks grow to: the subset's, or all training images'.
 

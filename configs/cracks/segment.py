@@ -12,9 +12,9 @@ from rsnet.configs import base
 def get_config() -> ConfigDict:
     config = base.get_config()
     config.data.fundus = "no"
-    config.input.mode = "fold"
-    config.model.widths = (32, 32, 64, 64, 128)
-    config.augment.update(rotate=True, zoom=1.6, colour=0.4, noise=0.2)
-    config.train.update(steps=10_000, batch=8, crop=256, learning_rate=6e-3, validations=5, log_every=100)
+    config.input.update(mode="fold", contrast="brightness")
+    config.model.update(widths=(32, 32, 64, 64, 128), deep_supervision=True)
+    config.augment.update(rotate=True, zoom=2.0, colour=0.4, noise=0.2, label_bias=0.5)
+    config.train.update(steps=16_000, batch=8, crop=128, learning_rate=6e-3, validations=4, log_every=100)
     config.eval.flips = True
     return config

@@ -45,7 +45,7 @@ class Editor(Protocol):
 
     @property
     def share(self) -> float:
-        """Of each batch."""
+        """Of each batch. It is rounded to whole crops, and is at least one."""
 
     def __call__(self, key: PRNGKeyArray, crop: Crop, moments: Float[Array, "2 3"], magnification: Array) -> Crop: ...
 

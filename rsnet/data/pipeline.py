@@ -80,9 +80,10 @@ def _sample(
     if editor is None:
         return crops(pool.slots, pool.first)
     # Edited slots are spread evenly over the global batch, and the editor runs on no more than a device can hold.
-    percent = round(100 * editor.share)
-    is_edited = (pool.slots + 1) * percent // 100 > pool.slots * percent // 100
-    edited, plain = jnp.split(jnp.argsort(~is_edited), [math.ceil(percent * len(is_edited) / 100)])
+    batch = len(pool.slots) * parallel.device_count()
+    count = max(round(editor.share * batch), 1)
+    is_edited = (pool.slots + 1) * count // batch > pool.slots * count // batch
+    edited, plain = jnp.split(jnp.argsort(~is_edited), [math.ceil(count * len(is_edited) / batch)])
     parts = [crops(pool.slots[edited], pool.first[edited], is_edited[edited])]
     parts += [crops(pool.slots[plain], pool.first[plain])] if len(plain) else []
     return jax.tree.map(lambda *halves: jnp.concatenate(halves, axis=1), *parts)

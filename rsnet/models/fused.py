@@ -18,14 +18,20 @@ _ONE_WARP = Launch(rows=32, columns=32, warps=1, stages=2)
 _TWO_WARPS = Launch(rows=16, columns=32, warps=2, stages=2)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def with_pallas(sources: list[Features], kernel: Array, with_sums: bool) -> Result:
+    # The kernels apply a source's pending steps only if it has a shift.
+    ready = [Features(source.compute()) if source.shift is None else source for source in sources]
+    return _convolve(ready, kernel, with_sums)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _convolve(sources: list[Features], kernel: Array, with_sums: bool) -> Result:
     is_photo = sources[0].shape[3] < 8  # Too few channels for vector loads, so there is nothing to pipeline.
     return kernels.forward(sources, kernel, with_sums, _ONE_WARP._replace(stages=1) if is_photo else _WIDE)
 
 
 def _forward(sources: list[Features], kernel: Array, with_sums: bool) -> tuple[Result, tuple]:
-    result = with_pallas(sources, kernel, with_sums)
+    result = _convolve(sources, kernel, with_sums)
     return result, (sources, kernel, result[0])
 
 
@@ -46,4 +52,4 @@ def _backward(_with_sums: bool, saved: tuple, gradients: Result) -> tuple[list[F
     return list(d_sources), jnp.concatenate(d_kernels, axis=2)
 
 
-with_pallas.defvjp(_forward, _backward)
+_convolve.defvjp(_forward, _backward)

@@ -46,7 +46,7 @@ def test_stages_are_thirds_and_targets_are_real_cracks_of_the_stage():
     stages = Stages.fit([*cracks, Severity(0, 0, 0)])
     assert [stages.stage(crack) for crack in (Severity(0, 0, 0), *cracks)] == [0] + [1] * 10 + [2] * 10 + [3] * 10
     random = np.random.default_rng(0)
-    assert {stages.draw_target(crack, 3, random) for crack in cracks[:10] * 20} == set(cracks[20:])
+    assert {stages.draw_target(crack, 3, random.uniform()) for crack in cracks[:10] * 20} == set(cracks[20:])
 
 
 @given(strategies.integers(0, 10**6))

@@ -101,7 +101,7 @@ class Relabel:
         return crop._replace(label=0 * crop.label + self.value)
 
 
-@pytest.mark.parametrize(("share", "edited"), [(0.25, 1), (0.6, 2), (1.0, 4)])
+@pytest.mark.parametrize(("share", "edited"), [(0.05, 1), (0.6, 2), (1.0, 4)])
 def test_an_editor_changes_its_share_of_the_same_crops(folder, share, edited):
     arguments = Dataset(folder, "no"), range(3), 32, Augmentation(flips=True)
     for plain, mixed in zip(batches(*arguments), batches(*arguments, editor=Relabel(7.0, share)), strict=True):

@@ -80,9 +80,10 @@ def test_pallas_kernels_match_xla(side, width):
         Features(normal(2, 18, 34, 20), normal(20), normal(20), relu=True),
         Features(normal(2, 9, 17, 64), shift=normal(16), folded=True),
         Features(normal(2, 18, 34, 3)),
+        Features(normal(2, 18, 34, 4), relu=True),
     ]
     kernel, cotangent = (
-        normal(side, side, 39, width),
+        normal(side, side, 43, width),
         (normal(2, 18, 34, width), normal(2, width) if side == 3 else None),
     )
 
