@@ -34,4 +34,4 @@ def evaluate(
             | {name: scores[name] for name in _SHOWN}
             | {name: tuned[name] for name in ("ods", "ois")}
         )
-    return files.stamp("stage scores", {"split": split, "threshold": segmenter.threshold, "stages": rows})
+    return files.stamp("stage_scores", {"split": split, "threshold": segmenter.threshold, "stages": rows})
