@@ -28,7 +28,7 @@ from rsnet.workdir import Workdir
 log = logging.getLogger(__name__)
 _CHOICES = {
     "grow.method": ("none", "dilate", "walk", "full"),
-    "grow.targets": ("subset", "all"),
+    "grow.targets": ("model", "subset", "all"),
     "subset.stage": (0, 1, 2, 3),
 }
 _WAIT_SECONDS = 10
@@ -91,7 +91,8 @@ class CrackTrainer(Trainer):
         else:
             grower = self._train_grower(dataset, _generator_config(config), split.train)
         targets = split.train if grow.targets == "subset" else super().split(dataset, config).train
-        return CropGrower.make(grower, self._fit(dataset, targets), grow.method, grow.share, config.input.contrast)
+        stages = grower.stages if grow.targets == "model" else self._fit(dataset, targets)
+        return CropGrower.make(grower, stages, grow.method, grow.share, config.input.contrast)
 
     def group(self, dataset: Dataset, index: int) -> str:
         stage = self._stage(dataset, index)

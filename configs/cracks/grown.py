@@ -13,10 +13,13 @@ def get_config() -> ConfigDict:
     config = segment.get_config().unlock()
 
     config.grow = grow = ConfigDict()
-    grow.method = "full"  # full; walk, which thickens by dilation; dilate, which also does not lengthen; or none.
+    # walk lengthens and then dilates; full thickens with the generator; dilate does not lengthen; none is off.
+    grow.method = "walk"
     grow.share = 0.25  # Of each batch, rounded to whole crops and at least one.
-    grow.model = ""  # shipped, a run directory or a saved file. Empty trains one on this run's training images.
-    grow.targets = "subset"  # Whose severities cracks grow to: the subset's, or all training images'.
+    # shipped, which is for non-commercial use; a run directory or a saved file; or empty, to train one by `generator`
+    # on this run's training images.
+    grow.model = "shipped"
+    grow.targets = "model"  # Whose later stages cracks grow to: the model's, the subset's, or all training images'.
 
     config.subset = subset = ConfigDict()  # Of the training images.
     subset.stage = 0  # Only this stage; 0 is all.

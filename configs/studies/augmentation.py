@@ -27,7 +27,7 @@ def get_config() -> ConfigDict:
     run.model.update(name="sides", widths=(16, 32, 48, 64), deep_supervision=True)
     run.augment.update(rotate=True, zoom=2.0, gain=0.3, colour=0.4, noise=0.2, label_bias=0.5)
     run.train.update(steps=1500, batch=8, crop=96, learning_rate=8e-3, weight_decay=0.01)
-    run.grow.update(method="none", share=0.25)
+    run.grow.update(method="none", share=0.25, model="", targets="subset")
     run.generator.train.update(steps=2500, batch=8, crop=64, learning_rate=8e-4, validations=1)
     # The last weights and a threshold of 0.5, so that images outside a regime have no say in its model.
     run.train.validations = 1

@@ -29,7 +29,9 @@ def trained_on(run):
 
 @pytest.fixture(scope="module")
 def studied(crack_set, tmp_path_factory):
-    run = settings.load("cracks/grown", SMALL | {"subset.images": 4, "grow.model": ""}, "cracks/grown")
+    run = settings.load(
+        "cracks/grown", SMALL | {"subset.images": 4, "grow.model": "", "grow.targets": "subset"}, "cracks/grown"
+    )
     arms = {"plain": {"grow": {"method": "none"}}, "grown": {"grow": {"method": "dilate"}}}
     folder = tmp_path_factory.mktemp("study")
     config = ConfigDict({"run": run, "arms": arms, "folds": 0, "seeds": (0, 1), "baseline": "plain"})
