@@ -60,7 +60,8 @@ def _close_ups(arms: list[Arm]) -> dict[str, str]:
 
 def _chart(study: dict[str, dict[str, Arm]]) -> bytes:
     """Scores against processed width where arms differ in it, and else against the arm."""
-    figure = Figure(figsize=(max(4.2 * len(study), 8), 3.8), layout="constrained")
+    width = sum(max(4.2, 0.5 * len(arms)) for arms in study.values())
+    figure = Figure(figsize=(max(width, 8), 4.5), layout="constrained")
     series = {"dice": ("Dice", "#333333")} | {
         f"{name}_sensitivity": (name, colour) for name, colour in BIN_COLOURS.items()
     }

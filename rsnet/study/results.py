@@ -67,4 +67,5 @@ def read_study(directory: files.PathLike) -> dict[str, dict[str, Arm]]:
             arm.folders.append(folder)
     if not study:
         raise RsnetError(f"{directory}: holds no finished run of a sweep")
-    return study
+    # Arms that share a baseline, by the part of their names after an @, stand together.
+    return {name: dict(sorted(arms.items(), key=lambda item: item[0].split("@")[1:])) for name, arms in study.items()}
