@@ -100,6 +100,8 @@ def build(defaults: Mapping[str, Any], *changes: Mapping[str, Any]) -> ConfigDic
     for change in changes:
         for name, value in flatten(change).items():
             if name not in fields:
+                if _grows_cracks(flatten(change)) and not _grows_cracks(fields):
+                    raise RsnetError("this config grows cracks, so run it with `cracks segment` or `cracks study`")
                 section = [field for field in fields if field.split(".")[0] == name.split(".")[0]]
                 raise unknown("config key", name, section or fields)
             config.update_from_flattened_dict({name: _convert(name, value, type(fields[name]))})
@@ -108,6 +110,10 @@ def build(defaults: Mapping[str, Any], *changes: Mapping[str, Any]) -> ConfigDic
         if not is_valid(value):
             raise RsnetError(f"{name} must be {valid}, not {value!r}")
     return config
+
+
+def _grows_cracks(fields: Mapping[str, Any]) -> bool:
+    return "grow.method" in fields or "run.grow.method" in fields
 
 
 def flatten(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -45,7 +45,7 @@ def test_a_crop_grows_anew_for_each_key_and_an_empty_one_stays():
     moments, ones = np.stack([photo.mean(axis=(0, 1)), np.full(3, 30.0)]), np.ones(mask.shape, np.float32)
     image = ((photo - moments[0]) / moments[1]).astype(np.float32)
     editor = jax.device_put(CropGrower.make(grower, grower.stages, "full", 1.0, "brightness"))
-    grow = jax.jit(lambda key, label: editor(key, Crop(image, label, ones, ones, ones), moments, 1.0))
+    grow = jax.jit(lambda key, label: editor(key, Crop(jax.device_put(image), label, ones, ones, ones), moments, 1.0))
     first, second, empty = (
         jax.device_get(grow(jax.random.key(seed), label * ones)) for seed, label in ((0, mask), (1, mask), (0, 0))
     )

@@ -97,7 +97,7 @@ def test_the_papers_grid(real_data, tmp_path):
     assert len(runs) == 4 * 25 and runs["HRF/R4/fold4-seed0"] == "new" and not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", [name for name in settings.shipped_names() if name.startswith("studies/")])
+@pytest.mark.parametrize("name", [f"studies/{name}" for name in ("resolution", "controls", "recipe", "best", "thin")])
 def test_shipped_studies_are_valid(vessels, tmp_path, name):
     assert rsnet.sweep(name, vessels, tmp_path, dry_run=True)
 
@@ -122,3 +122,8 @@ def test_check_gives_the_ceiling_duplicates_and_problems(cli, tmp_path):
     save(tmp_path / "data/train/masks/0.png", label(0))
     status, out, error = cli("check", tmp_path / "data")
     assert status == 1 and "3 images" in out and "0.png: is 56×40" in error
+
+
+def test_a_crack_study_is_sent_to_its_own_command(vessels, tmp_path):
+    with pytest.raises(rsnet.RsnetError, match="cracks study"):
+        rsnet.sweep("studies/augmentation", vessels, tmp_path)
