@@ -3,10 +3,9 @@
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from rsnet import ops
-from rsnet.models.blocks import KERNEL, ConvNormRelu, UpConv
+from rsnet.models.blocks import KERNEL, ConvNormRelu
 from rsnet.models.features import Features
-from rsnet.models.heads import decoder_outputs
+from rsnet.models.unet import UNet
 
 
 class Residual(nn.Module):
@@ -15,8 +14,8 @@ class Residual(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, source: Features, train: bool) -> Features:
-        first = ConvNormRelu(self.width, name="first")([source], train)
+    def __call__(self, sources: list[Features], train: bool) -> Features:
+        first = ConvNormRelu(self.width, name="first")(sources, train)
         second = ConvNormRelu(self.width, relu=False, name="second")([first], train)
         return Features(first.compute() + second.compute(), relu=True)
 
@@ -31,19 +30,11 @@ class Gate(nn.Module):
         return Features(guide + 2 * strength * skip)
 
 
-class AttentionUNet(nn.Module):
-    widths: tuple[int, ...]
-    fold: int = 1
-    deep_supervision: bool = False
+class AttentionUNet(UNet):
+    @nn.nowrap
+    def block(self, width: int, name: str) -> nn.Module:
+        return Residual(width, name=name)
 
-    @nn.compact
-    def __call__(self, images: Float[Array, "b h w c"], train: bool = False) -> Float[Array, "b h w outputs"]:
-        levels: list[Features] = []
-        for level, width in enumerate(self.widths):
-            source = levels[-1].pooled() if levels else Features(ops.fold(images, self.fold))
-            levels.append(Residual(width, name=f"down{level}")(source, train))
-        for level, width in reversed(list(enumerate(self.widths[:-1]))):
-            grown = UpConv(width, name=f"grow{level}")(levels[level + 1])
-            gated = Gate(name=f"gate{level}")(levels[level].compute(), grown.compute())
-            levels[level] = Residual(width, name=f"up{level}")(gated, train)
-        return decoder_outputs(levels, self.fold, self.deep_supervision)
+    @nn.nowrap
+    def join(self, level: int, skip: Features, grown: Features) -> list[Features]:
+        return [Gate(name=f"gate{level}")(skip.compute(), grown.compute())]

@@ -16,13 +16,22 @@ class UNet(nn.Module):
     fold: int = 1
     deep_supervision: bool = False
 
+    @nn.nowrap
+    def block(self, width: int, name: str) -> nn.Module:
+        return DoubleConv(width, name=name)
+
+    @nn.nowrap
+    def join(self, level: int, skip: Features, grown: Features) -> list[Features]:
+        """What a decoder block reads."""
+        return [skip, grown]
+
     @nn.compact
     def __call__(self, images: Float[Array, "b h w c"], train: bool = False) -> Float[Array, "b h w outputs"]:
         levels: list[Features] = []
         for level, width in enumerate(self.widths):
             source = levels[-1].pooled() if levels else Features(ops.fold(images, self.fold))
-            levels.append(DoubleConv(width, name=f"down{level}")([source], train))
+            levels.append(self.block(width, f"down{level}")([source], train))
         for level, width in reversed(list(enumerate(self.widths[:-1]))):
             grown = UpConv(width, name=f"grow{level}")(levels[level + 1])
-            levels[level] = DoubleConv(width, name=f"up{level}")([levels[level], grown], train)
+            levels[level] = self.block(width, f"up{level}")(self.join(level, levels[level], grown), train)
         return decoder_outputs(levels, self.fold, self.deep_supervision)
