@@ -12,6 +12,7 @@ from cracks.grower import Grower
 from cracks.severity import STAGES, Severity, Stages, severity_of
 from rsnet import ops
 from rsnet.data.augment import Crop
+from rsnet.ops.tiles import round_up
 
 _LEAST_THICKENING = 1.2
 
@@ -32,7 +33,7 @@ class CropGrower:
     def make(cls, grower: Grower, stages: Stages, method: str, share: float, contrast: str) -> "CropGrower":
         """The targets are the later stages of `stages`."""
         later = np.concatenate([stages.members(stage) for stage in STAGES[1:]]).astype(np.float32)
-        later = np.resize(later, (1024, 3))  # One shape for every set, so that runs share compiled code.
+        later = np.resize(later, (round_up(len(later), 1024), 3))  # Few shapes, so that runs share compiled code.
         lengthening = np.maximum(later[:, 2].mean() / stages.members(STAGES[0])[:, 2].mean() - 1, 0, dtype=np.float32)
         return cls(grower.variables, later, lengthening, grower.networks, method, share, contrast)  # type: ignore[arg-type]
 

@@ -1,4 +1,4 @@
-"""Trains segmenters on grown cracks, one at a time or as a study, and scores them by severity stage."""
+"""Trains segmenters on grown cracks, one at a time or as a study."""
 
 import functools
 import hashlib
@@ -90,8 +90,10 @@ class CrackTrainer(Trainer):
             grower = _load(grow.model)
         else:
             grower = self._train_grower(dataset, _generator_config(config), split.train)
-        targets = split.train if grow.targets == "subset" else super().split(dataset, config).train
-        stages = grower.stages if grow.targets == "model" else self._fit(dataset, targets)
+        stages = grower.stages
+        if grow.targets != "model":
+            targets = split.train if grow.targets == "subset" else super().split(dataset, config).train
+            stages = self._fit(dataset, targets)
         return CropGrower.make(grower, stages, grow.method, grow.share, config.input.contrast)
 
     def group(self, dataset: Dataset, index: int) -> str:

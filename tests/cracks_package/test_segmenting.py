@@ -13,6 +13,7 @@ import rsnet
 from cracks.cli import main
 from cracks.crops import CropGrower
 from cracks.demo import draw_crack
+from cracks.severity import Stages
 from rsnet import settings
 from rsnet.data.augment import Crop
 
@@ -56,6 +57,12 @@ def test_a_crop_grows_anew_for_each_key_and_an_empty_one_stays():
         np.testing.assert_allclose(crop.image[distant], image[distant], atol=1e-4)
     assert (first.label != second.label).sum() > 0.3 * mask.sum()
     assert not empty.label.any() and (empty.image == image).all()
+
+
+def test_a_large_set_keeps_every_target():
+    stages = Stages(np.linspace(1, 9, 4000)[:, None] * [0.01, 1, 0.004])
+    targets = CropGrower.make(cracks.load_grower(), stages, "walk", 0.25, "brightness").targets
+    assert len(np.unique(targets, axis=0)) == len(stages.members(2)) + len(stages.members(3))
 
 
 def test_runs_share_one_generator_that_saw_only_their_subset(studied):
