@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from rsnet import ops
 from rsnet.models.blocks import KERNEL
+from rsnet.models.convolution import convolve_arrays
 
 Maps = Float[Array, "b h w c"]
 Condition = Float[Array, "b n"]
@@ -22,7 +23,10 @@ def blur(image: Float[Array, "*shape"], side: int, has_channels: bool = True) ->
 
 
 def _conv(x: Maps, width: int, side: int = 3) -> Maps:
-    return nn.Conv(width, (side, side), kernel_init=KERNEL, dtype=x.dtype)(x)
+    def convolve(x: Maps, kernel: Array, *_: object, **__: object) -> Maps:
+        return convolve_arrays([x], [kernel])
+
+    return nn.Conv(width, (side, side), kernel_init=KERNEL, dtype=x.dtype, conv_general_dilated=convolve)(x)
 
 
 def _layer(x: Maps, width: int) -> Maps:

@@ -1,13 +1,15 @@
-"""The convolution behind every block: XLA's own, or a Pallas kernel where that is faster."""
+"""The convolution behind every block: XLA's own, or a form that is faster on the device at hand."""
 
 import functools
 import itertools
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
 from rsnet import parallel
+from rsnet.models import winograd
 from rsnet.models.features import Features
 
 Kernel = Float[Array, "k k c_in c_out"]
@@ -31,14 +33,36 @@ def with_xla(sources: list[Features], kernel: Kernel, with_sums: bool) -> Result
         inputs = [jnp.concatenate(inputs, axis=3)]
     edges = itertools.pairwise(itertools.accumulate((x.shape[3] for x in inputs), initial=0))
     kernels = [kernel[:, :, first:last].astype(inputs[0].dtype) for first, last in edges]
-    output = functools.reduce(jnp.add, map(_plain, inputs, kernels))
+    output = convolve_arrays(inputs, kernels)
     if not with_sums:
         return output, None
     exact = output.astype(jnp.float32)
     return output, jnp.stack([exact.sum(axis=(0, 1, 2)), (exact * exact).sum(axis=(0, 1, 2))])
 
 
-def _plain(x: Array, kernel: Kernel) -> Array:
-    if len(kernel) == 1:
-        return x @ kernel[0, 0]
-    return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+def convolve_arrays(inputs: list[Float[Array, "b h w c_in"]], kernels: list[Kernel]) -> Float[Array, "b h w c_out"]:
+    """The sum of each input's convolution with its kernel."""
+    return (_direct if parallel.on_accelerator() else _on_cpu)(inputs, kernels)
+
+
+def _direct(inputs: list[Array], kernels: list[Kernel]) -> Array:
+    def one(x: Array, kernel: Kernel) -> Array:
+        if len(kernel) == 1:
+            return x @ kernel[0, 0]
+        return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
+    return functools.reduce(jnp.add, map(one, inputs, kernels))
+
+
+def _for_cpu_gradients(inputs: list[Array], kernels: list[Kernel]) -> Array:
+    x, kernel = inputs[0], kernels[0]
+    if len(kernel) == 1 and len(inputs) == 1:
+        # With a product per image, XLA finds the kernel's gradient without transposing the activations.
+        copies = jnp.broadcast_to(kernel[0], (len(x), *kernel.shape[2:]))
+        return (x.reshape(len(x), -1, x.shape[3]) @ copies).reshape(*x.shape[:3], -1)
+    return (winograd.convolve if winograd.suits(x, kernel) else _direct)(inputs, kernels)
+
+
+# On a CPU the forward pass is fastest as it is. The other forms pay only when there is a gradient to find.
+_on_cpu = jax.custom_vjp(_direct)
+_on_cpu.defvjp(functools.partial(jax.vjp, _for_cpu_gradients), lambda pull_back, gradient: pull_back(gradient))

@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage, signal
 
 from rsnet import settings
-from rsnet.models import NETWORKS, Architecture, convolution, fused, heads
+from rsnet.models import NETWORKS, Architecture, convolution, fused, heads, winograd
 from rsnet.models.blocks import ConvNormRelu
 from rsnet.models.features import Features
 
@@ -71,6 +71,34 @@ def test_early_pooling_equals_pooling_after_the_activation():
     early = jax.value_and_grad(lambda f: jnp.sin(f.pooled().compute()).sum())(features)
     late = jax.value_and_grad(lambda f: jnp.sin(f.compute().reshape(2, 3, 2, 4, 2, 4).max(axis=(2, 4))).sum())(features)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), early, late)
+
+
+@pytest.mark.parametrize(
+    ("shape", "side", "channels"),
+    [((2, 12, 20), 3, (8, 17)), ((1, 4, 4), 3, (9,)), ((2, 6, 8), 3, (8,)), ((3, 5, 4), 1, (8,))],
+)
+def test_cpu_training_convolutions_match_scipy_and_its_transposes(shape, side, channels):
+    inputs, kernels = [normal(*shape, c) for c in channels], [normal(side, side, c, 5) for c in channels]
+    assert winograd.suits(inputs[0], kernels[0]) == (shape[1] % 4 == 0)
+    cotangent = normal(*shape, 5)
+
+    def with_gradients(inputs, kernels):
+        output, pull_back = jax.vjp(convolution.convolve_arrays, inputs, kernels)
+        return output, *(jnp.concatenate(parts, axis) for parts, axis in zip(pull_back(cotangent), (3, 2), strict=True))
+
+    def padded(x):
+        return np.pad(np.float64(x), ((0, 0), (side // 2,) * 2, (side // 2,) * 2, (0, 0)))
+
+    x, kernel = padded(np.concatenate(inputs, 3)), np.concatenate(kernels, 2)
+    expected = (
+        np.concatenate([signal.correlate(x, kernel[None, ..., k], "valid") for k in range(5)], 3),
+        np.concatenate(
+            [signal.correlate(padded(cotangent), kernel[None, ::-1, ::-1, c], "valid") for c in range(sum(channels))], 3
+        ),
+        np.stack([signal.correlate(x, np.float64(cotangent[..., k, None]), "valid")[0] for k in range(5)], 3),
+    )
+    for found, wanted in zip(jax.jit(with_gradients)(inputs, kernels), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=2e-5 * wanted.std())
 
 
 @pytest.mark.parametrize(("side", "width"), [(3, 24), (1, 1)])
