@@ -63,8 +63,11 @@ def count(words: Words) -> Int[Array, ""]:
 
 def is_set(words: Words, rows: Int[Array, "*shape"], columns: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
     """Pixels outside the image are not set."""
-    word = words.at[rows >> 5, columns].get(mode="fill", fill_value=0, wrap_negative_indices=False)
-    return ((word >> (rows & 31).astype(jnp.uint32)) & 1).astype(bool)
+    return ((_word_at(words, rows >> 5, columns) >> (rows & 31).astype(jnp.uint32)) & 1).astype(bool)
+
+
+def _word_at(words: Words, rows: Array, columns: Array) -> Array:
+    return words.at[rows, columns].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
 
 def orient(skeleton: Words, point: Int[Array, " 2"]) -> tuple[Float[Array, ""], Float[Array, ""]]:
@@ -77,7 +80,10 @@ def orient(skeleton: Words, point: Int[Array, " 2"]) -> tuple[Float[Array, ""], 
     rows, columns = jnp.broadcast_arrays(offsets[:, None], offsets[None, :])
     # The window fits in one word per column, so following the branch takes a few shifts a step.
     column_bit = jnp.uint32(1) << jnp.arange(len(offsets), dtype=jnp.uint32)[:, None]
-    window = (is_set(skeleton, point[0] + rows, point[1] + columns) * column_bit).sum(axis=0)
+    top = point[0] - _RADIUS
+    upper, lower = (_word_at(skeleton, (top >> 5) + below, point[1] + offsets) for below in (0, 1))
+    skipped = (top & 31).astype(jnp.uint32)
+    window = ((upper >> skipped) | (lower << (31 - skipped) << 1)) & (2 ** len(offsets) - 1)
 
     def follow(_: int, reached: Array) -> Array:
         tall = jnp.pad(reached | (reached << 1) | (reached >> 1), 1)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from cracks.growth import tips
 from rsnet.ops import bits
 from rsnet.ops.bits import Words
+from rsnet.ops.fusion import stored
 from rsnet.ops.skeleton import thin_words
 
 TIPS, BRANCHES, STEPS = 16, 8, 256
@@ -85,10 +86,11 @@ def _wander(
         return (deviation, rate), deviation
 
     angles = heading + lax.scan(turn, (jnp.zeros(()), jnp.zeros(())), kicks, unroll=8)[1]
-    moves = jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=1)
+    down, across = jnp.cos(angles), jnp.sin(angles)
     # One pixel along the major axis per step, in fixed point so that rounding can never skip a pixel.
-    moves = jnp.round(1024 * moves / jnp.abs(moves).max(axis=1, keepdims=True)).astype(int)
-    points = start + ((moves.cumsum(axis=0) + 512) >> 10)
+    major = jnp.maximum(jnp.abs(down), jnp.abs(across))
+    travelled = [jnp.round(1024 * move / major).astype(int).cumsum() for move in (down, across)]
+    points = stored(lambda parts: start + ((jnp.stack(parts, axis=1) + 512) >> 10), travelled)
     is_new = ~tips.is_set(crack, *points.T)
     is_blocked = ((points < 0) | (points >= size)).any(axis=1) | (~is_new & (is_new.cumsum() > 3))
     return points, is_blocked.cumsum() == 0, is_new

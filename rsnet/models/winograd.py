@@ -5,16 +5,17 @@ The kernel's gradient is matrix products too, which spares the transposes that X
 """
 
 import functools
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, Float
 
+from rsnet.ops.fusion import stored
+
 _TILE = 4
+_LARGEST = 2**25  # Input values. Its spectrum is kept for the gradient, and is 2.25 times as large.
 _POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])  # These round less in float32 than the usual 0, ±1, ±2.
 
 Image = Float[Array, "b h w c"]
@@ -35,7 +36,7 @@ _KERNEL = np.kron(_evaluation(3), _evaluation(3)).astype(np.float32)
 def suits(x: Image, kernel: Kernel) -> bool:
     """Fewer than 8 channels do not fill a vector, and bfloat16 is too coarse for the transforms."""
     is_tiled = x.shape[1] % _TILE == x.shape[2] % _TILE == 0
-    return len(kernel) == 3 and is_tiled and x.shape[3] >= 8 and x.dtype == jnp.float32
+    return len(kernel) == 3 and is_tiled and x.shape[3] >= 8 and x.dtype == jnp.float32 and x.size <= _LARGEST
 
 
 def convolve(inputs: list[Image], kernels: list[Kernel]) -> Image:
@@ -67,8 +68,8 @@ def _spread(matrix: Float[np.ndarray, "6 6"], image: Image) -> Spectrum:
     """Applies `matrix` down and across each tile with its border."""
     batch, height, width, channels = image.shape
     tiles = image.reshape(batch, height // _TILE, _TILE, width // _TILE, _TILE, channels)
-    rows = _stored(lambda x: _mix(matrix, _with_border(x, axis=2, tile_axis=1), axis=2), tiles)
-    return _stored(lambda x: _mix(matrix, _with_border(jnp.moveaxis(x, 2, 0), axis=4, tile_axis=3), axis=1), rows)
+    rows = stored(lambda x: _mix(matrix, _with_border(x, axis=2, tile_axis=1), axis=2), tiles)
+    return stored(lambda x: _mix(matrix, _with_border(jnp.moveaxis(x, 2, 0), axis=4, tile_axis=3), axis=1), rows)
 
 
 def _collect(matrix: Float[np.ndarray, "6 6"], spectrum: Spectrum) -> Image:
@@ -77,8 +78,8 @@ def _collect(matrix: Float[np.ndarray, "6 6"], spectrum: Spectrum) -> Image:
     edges = np.eye(_TILE)[[0, -1]] * matrix[[-1, 0], [-1, 0], None]
     transposed = np.column_stack([edges[0], matrix.T[1:-1], edges[1]])
     batch, down, across, channels = spectrum.shape[2:]
-    rows = _stored(lambda x: _mix(transposed, _with_border(x, axis=1, tile_axis=3), axis=4), spectrum)
-    tiles = _stored(lambda x: _mix(transposed, _with_border(x, axis=0, tile_axis=1), axis=2), rows)
+    rows = stored(lambda x: _mix(transposed, _with_border(x, axis=1, tile_axis=3), axis=4), spectrum)
+    tiles = stored(lambda x: _mix(transposed, _with_border(x, axis=0, tile_axis=1), axis=2), rows)
     return tiles.reshape(batch, _TILE * down, _TILE * across, channels)
 
 
@@ -94,8 +95,3 @@ def _mix(matrix: np.ndarray, parts: list[Array], axis: int) -> Array:
     columns = matrix.T.astype(np.float32).reshape(len(parts), -1, *[1] * (parts[0].ndim - axis))
     terms = (column * jnp.expand_dims(part, axis) for column, part in zip(columns, parts, strict=True))
     return functools.reduce(jnp.add, terms)
-
-
-def _stored(function: Callable[[Array], Array], x: Array) -> Array:
-    """Keeps XLA from fusing `function` with its neighbours, which would redo each of them six times over."""
-    return set_xla_metadata(jax.jit(function)(x), inlineable="false")

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Shaped, UInt32
 
+from rsnet.ops.fusion import stored
+
 _WORD = 32
 Words = UInt32[Array, "rows w"]
 
@@ -25,7 +27,7 @@ def unpack(words: Words, height: int) -> Bool[Array, "h w"]:
 
 def neighbours(words: Words) -> list[Words]:
     """The eight neighbours of every pixel, anticlockwise from east."""
-    padded = lax.optimization_barrier(jnp.pad(words, 1))
+    padded = stored(lambda x: jnp.pad(x, 1), words)
     level = padded[1:-1]
     north = (level << 1) | (padded[:-2] >> (_WORD - 1))
     south = (level >> 1) | (padded[2:] << (_WORD - 1))

@@ -13,6 +13,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
+from rsnet.ops.fusion import stored
+
 _MAX_UNROLLED_TAPS = 16
 
 
@@ -43,8 +45,8 @@ def resample(image: Shaped[ArrayLike, "h w *c"], rows: Taps, columns: Taps) -> F
     """Applies taps to both axes."""
     pixels = jnp.asarray(image)
     if np.shape(rows.index)[1] < pixels.shape[0]:  # The strided pass, along columns, gets the smaller image.
-        return _apply(lax.optimization_barrier(_apply(pixels, rows, 0)), columns, 1)
-    return _apply(lax.optimization_barrier(_apply(pixels, columns, 1)), rows, 0)
+        return _apply(stored(lambda *given: _apply(*given, 0), pixels, rows), columns, 1)
+    return _apply(stored(lambda *given: _apply(*given, 1), pixels, columns), rows, 0)
 
 
 def _apply(pixels: Array, taps: Taps, axis: int) -> Array:

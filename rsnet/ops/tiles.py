@@ -23,8 +23,8 @@ def pad_to_bucket(array: Shaped[np.ndarray, "h w *c"]) -> Shaped[np.ndarray, "h_
     height, width = array.shape[:2]
     if (bucket(height), bucket(width)) == (height, width):
         return array
-    padded = np.zeros((bucket(height), bucket(width), *array.shape[2:]), array.dtype)
-    padded[:height, :width] = array
+    padded = np.empty((bucket(height), bucket(width), *array.shape[2:]), array.dtype)
+    padded[:height, :width], padded[:height, width:], padded[height:] = array, 0, 0
     return padded
 
 

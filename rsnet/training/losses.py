@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from rsnet import parallel
 from rsnet.data.augment import Crop
+from rsnet.ops.fusion import stored
 
 Maps = Float[Array, "b h w"]
 _SMOOTH = 1e-5
@@ -51,7 +52,7 @@ def soft_skeleton(mask: Maps) -> Maps:
 
     skeleton = jnp.zeros_like(mask)
     for _ in range(_THINNING_STEPS):
-        eroded = jax.lax.optimization_barrier(-spread(-mask, diagonal=False))
+        eroded = stored(lambda x: -spread(-x, diagonal=False), mask)
         ridge = jax.nn.relu(mask - spread(eroded, diagonal=True))
         skeleton, mask = skeleton + ridge * (1 - skeleton), eroded
     return skeleton
