@@ -78,7 +78,7 @@ def prepare(
     diameter = fov.diameter(region) if preprocessing.diameter and region is not None else max(native)
     scaled, size = preprocessing.scaled_size(native, diameter), preprocessing.working_size(native, diameter)
     check_size(*size, "the resized image")
-    pixels = jnp.asarray(tiles.pad_to_bucket(photo))
+    pixels = jax.device_put(tiles.pad_to_bucket(photo))
     for taps in filter(None, (taps_between(native, scaled), taps_between(scaled, size))):
         pixels = _resample_photo(pixels, taps)
     padded_label = None if label is None else jnp.asarray(tiles.pad_to_bucket(label))

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, PyTree, UInt32
+from jaxtyping import Array, ArrayLike, Float, PyTree, UInt8, UInt32
 
 from rsnet import parallel
 from rsnet.data import fov as field_of_view
@@ -64,7 +64,8 @@ class Model:
     def predict(self, image: ArrayLike, fov: ArrayLike | None = None) -> Mask:
         """The mask for a grey, RGB or RGBA photo of any size. A fundus model estimates `fov` if it is not given."""
         photo, region = self._read(image, fov)
-        return np.array(self.padded_probabilities(photo, region) >= self.threshold)[: len(photo), : photo.shape[1]]
+        packed = np.asarray(_packed_mask(self.padded_probabilities(photo, region), self.threshold))
+        return np.unpackbits(packed[: len(photo)], axis=1, count=photo.shape[1]).view(bool)
 
     def probabilities(self, image: ArrayLike, fov: ArrayLike | None = None) -> Float[np.ndarray, "h w"]:
         """Like `predict`, before the threshold."""
@@ -138,3 +139,9 @@ def _blend(
 @jax.jit
 def _regrow(probability: Float[Array, "h w"], inside: Array, taps: preprocessing.BothTaps | None) -> Array:
     return jnp.minimum(probability if taps is None else resizing.resample(probability, *taps), 1) * inside
+
+
+@jax.jit
+def _packed_mask(probability: Float[Array, "h w"], threshold: float) -> UInt8[Array, "h w/8"]:
+    """A bit per pixel, since the download from a GPU can take as long as the network."""
+    return jnp.packbits(probability >= threshold, axis=1)
