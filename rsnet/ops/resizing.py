@@ -4,6 +4,7 @@ Each output pixel is a weighted sum of a few neighbouring inputs, its taps. The 
 program serves every image that is padded to the same shape.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -45,8 +46,8 @@ def resample(image: Shaped[ArrayLike, "h w *c"], rows: Taps, columns: Taps) -> F
     """Applies taps to both axes."""
     pixels = jnp.asarray(image)
     if np.shape(rows.index)[1] < pixels.shape[0]:  # The strided pass, along columns, gets the smaller image.
-        return _apply(stored(lambda *given: _apply(*given, 0), pixels, rows), columns, 1)
-    return _apply(stored(lambda *given: _apply(*given, 1), pixels, columns), rows, 0)
+        return _apply(stored(functools.partial(_apply, axis=0), pixels, rows), columns, 1)
+    return _apply(stored(functools.partial(_apply, axis=1), pixels, columns), rows, 0)
 
 
 def _apply(pixels: Array, taps: Taps, axis: int) -> Array:
