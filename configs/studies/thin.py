@@ -18,5 +18,7 @@ def get_config() -> ConfigDict:
         "deep supervision": {"model": {"deep_supervision": True}},
         "thin weight": {"loss": {"thin_weight": 4}},
         "all thin losses": {"loss": {"thin_weight": 4, "cl_dice": 0.3}},
+        "supervised weight 4": {"model": {"deep_supervision": True}, "loss": {"thin_weight": 4}},
+        "supervised weight 10": {"model": {"deep_supervision": True}, "loss": {"thin_weight": 10}},
     }
     return config
