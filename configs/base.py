@@ -39,6 +39,7 @@ def get_config() -> ConfigDict:
     augment.gain = 0.3  # Contrast is multiplied by 1 ± gain.
     augment.colour = 0.0  # Strength of channel mixing, brightness shifts and uneven light.
     augment.noise = 0.0  # Largest standard deviation of added noise, in units of the image's own.
+    augment.shadows = 0.0  # Half of the crops get shadows or stains, which take up to this share of the light.
     augment.label_bias = 0.0  # Share of crops that are centred on the label.
     augment.thin_bias = 0.0  # Share of crops that are centred on a thin structure.
 

@@ -45,6 +45,7 @@ _RULES: dict[str, Rule] = {
     "model.widths": (lambda widths: len(widths) >= 2 and _are_counts(widths), "two or more channel counts"),
     "augment.zoom": _within(1, 4),
     "augment.gain": _within(0, 0.9),
+    "augment.shadows": _within(0, 1),
     "augment.label_bias": _within(0, 1),
     "augment.thin_bias": _within(0, 1),
     "train.steps": _within(1),

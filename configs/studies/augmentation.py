@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
     config.run = run = grown.get_config()
     run.input.update(mode="fold", fold=2, contrast="brightness")
     run.model.update(name="sides", widths=(16, 32, 48, 64), deep_supervision=True)
-    run.augment.update(rotate=True, zoom=2.0, gain=0.3, colour=0.4, noise=0.2, label_bias=0.5)
+    run.augment.update(rotate=True, zoom=2.0, gain=0.3, colour=0.4, noise=0.2, shadows=0.0, label_bias=0.5)
     run.train.update(steps=1500, batch=8, crop=96, learning_rate=8e-3, weight_decay=0.01)
     run.grow.update(method="none", share=0.25, model="", targets="subset")
     run.generator.train.update(steps=2500, batch=8, crop=64, learning_rate=8e-4, validations=1)

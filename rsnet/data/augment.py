@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from rsnet.data import preprocessing
@@ -13,6 +14,7 @@ from rsnet.data.preprocessing import REGION_BIT, SKELETON_BIT, THIN_BIT
 
 Fetch = Callable[[Int[Array, "*shape"], Int[Array, "*shape"]], UInt32[Array, "*shape"]]
 _CANDIDATE_CENTRES = 256
+_SHADOW_GRIDS = (2, 5, 12, 32)  # Random values along a crop's side, for each octave.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Augmentation:
     gain: float = 0.0
     colour: float = 0.0
     noise: float = 0.0
+    shadows: float = 0.0
     label_bias: float = 0.0
     thin_bias: float = 0.0
 
@@ -94,6 +97,11 @@ def cut(
         crop = Crop(image, label, region, thin, skeleton)
         image, label, region, thin, skeleton = edit(jax.random.fold_in(draw_key, 99), crop, moments, 1 / zoom)
 
+    if settings.shadows:
+        black = -moments[0] / moments[1]
+        image = (
+            black + (image - black) * _daylight(jax.random.fold_in(draw_key, 98), shape, settings.shadows)[..., None]
+        )
     image *= 1 + settings.gain * (2 * next(draws) - 1)
     if settings.colour:
         mixing, shift, slope = (jnp.stack([2 * next(draws) - 1 for _ in range(count)]) for count in (9, 3, 2))
@@ -104,6 +112,20 @@ def cut(
         grain = preprocessing.colour(jax.random.bits(noise_key, shape))  # One random word serves three channels.
         image += settings.noise * next(draws) * 3**0.5 * (grain / 127.5 - 1)
     return Crop(image * region[..., None], label, region, thin, skeleton)
+
+
+def _daylight(key: PRNGKeyArray, shape: tuple[int, int], strength: float) -> Float[Array, "h w"]:
+    """The share of light left by shadows or stains: where fractal noise passes a level, with sharp or soft edges."""
+    finest = _SHADOW_GRIDS[-1]
+    draws = jax.random.uniform(key, (1 + sum(_SHADOW_GRIDS), finest))  # Each further draw would slow compiling.
+    is_drawn, depth, level, roughness, softness = draws[0, :5]
+    grids = jnp.split(12**0.5 * (draws[1:] - 0.5), np.cumsum(_SHADOW_GRIDS[:-1]))
+    field = sum(
+        jax.image.resize(grid[:, : len(grid)], shape, "cubic") * (0.15 + 0.45 * roughness) ** octave
+        for octave, grid in enumerate(grids)
+    )
+    cover = jnp.clip((field - level) * 40 ** (1 - softness) + 0.5, 0, 1)
+    return 1 - (is_drawn < 0.5) * strength * (0.25 + 0.75 * depth) * cover
 
 
 def _pick_centre(

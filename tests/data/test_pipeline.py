@@ -54,6 +54,20 @@ def test_photo_and_label_stay_aligned(folder, side, augmentation, scale):
             assert not image[~region].any()
 
 
+def test_shadows_dim_the_light_of_half_the_crops(tmp_path):
+    save(tmp_path / "images/0.png", np.full((64, 64, 3), (200, 120, 60), np.uint8))
+    save(tmp_path / "masks/0.png", label(0, (64, 64)) * np.uint8(255))
+    arguments = Dataset(tmp_path, "no"), [0], 32
+    plain, shaded = (
+        jax.tree.map(lambda *parts: np.concatenate(parts), *batches(*arguments, Augmentation(shadows=depth), count=25))
+        for depth in (0, 0.8)
+    )
+    jax.tree.map(np.testing.assert_array_equal, plain[1:], shaded[1:])
+    light = 1 + shaded.image / np.array([200, 120, 60])  # A flat photo's unit of contrast is 1.
+    assert np.ptp(light, axis=3).max() < 1e-4 and 0.2 <= light.min() < 0.5 and light.max() < 1 + 1e-4
+    assert 0.25 < (light.min(axis=(1, 2, 3)) < 0.99).mean() < 0.6
+
+
 def test_whole_images_hold_every_pixel_once(folder):
     crop = batches(Dataset(folder, "no"), range(3), 0, Augmentation(flips=True))[0]
     expected = {(np.prod(shape), label(seed, shape).sum()) for seed, shape in enumerate(SHAPES)}

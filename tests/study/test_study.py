@@ -97,9 +97,9 @@ def test_the_papers_grid(real_data, tmp_path):
     assert len(runs) == 4 * 25 and runs["HRF/R4/fold4-seed0"] == "new" and not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", [f"studies/{name}" for name in ("resolution", "controls", "recipe", "best", "thin")])
+@pytest.mark.parametrize("name", ["resolution", "controls", "recipe", "best", "thin", "stare", "cracks"])
 def test_shipped_studies_are_valid(vessels, tmp_path, name):
-    assert rsnet.sweep(name, vessels, tmp_path, dry_run=True)
+    assert rsnet.sweep(f"studies/{name}", vessels, tmp_path, dry_run=True)
 
 
 def test_check_gives_the_ceiling_duplicates_and_problems(cli, tmp_path):
