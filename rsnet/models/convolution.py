@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 from rsnet import parallel
 from rsnet.models import winograd
 from rsnet.models.features import Features
+from rsnet.models.winograd import Kernel
 
-Kernel = Float[Array, "k k c_in c_out"]
 Result = tuple[Float[Array, "b h w c_out"], Float[Array, "2 c_out"] | None]
 
 
