@@ -10,6 +10,9 @@ def get_config() -> ConfigDict:
     config.data = data = ConfigDict()
     data.fundus = "auto"  # Whether photos have a field of view: auto, yes or no.
     data.foreground = ""  # For ambiguous masks: dark, bright, nonzero, or values such as "2" or "#ff0000,#00ff00".
+    data.ignore = ""  # Label values, such as "255", whose pixels no loss or score counts.
+    data.negatives = ""  # A folder or a pattern of photos that show no structure, and need no label file.
+    data.line_width = 0.0  # How many pixels wide an annotation's polylines are drawn.
     data.skip_unlabelled = False  # Leaves out images that have no label, in place of refusing to start.
     data.folds = 0  # 0 keeps the set's own split; k cross-validates over all of its images.
     data.fold = 0  # The fold to hold out.

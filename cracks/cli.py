@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import cracks
-from rsnet import commands
-from rsnet.commands import Arguments, print_json, print_table
+from rsnet.commands import options, train
+from rsnet.commands.printing import print_json, print_table
+from rsnet.commands.program import Arguments, Program
 
 
 def _demo(args: Arguments) -> None:
@@ -34,16 +35,14 @@ def _train(args: Arguments) -> None:
 
 def _grow(args: Arguments) -> None:
     """Show one crack through its stages."""
-    options = {"model": args.model, "seed": args.seed, "foreground": args.foreground}
-    _print_stages(cracks.grow_file(args.image, args.mask, args.stage, args.out, **options))
+    given = {"model": args.model, "seed": args.seed, "foreground": args.foreground}
+    _print_stages(cracks.grow_file(args.image, args.mask, args.stage, args.out, **given))
 
 
 def _synthesize(args: Arguments) -> None:
     """Grow every crack of a data set into a new data set."""
-    options = {name: getattr(args, name) for name in ("model", "split", "copies", "seed", "foreground")}
-    statuses = collections.Counter(
-        row["status"] for row in cracks.synthesize(args.data, args.stage, args.out, **options)
-    )
+    given = {name: getattr(args, name) for name in ("model", "split", "copies", "seed", "foreground")}
+    statuses = collections.Counter(row["status"] for row in cracks.synthesize(args.data, args.stage, args.out, **given))
     print(f"{args.out}: " + ", ".join(f"{count} {status}" for status, count in statuses.items()))
 
 
@@ -74,7 +73,7 @@ def _evaluate(args: Arguments) -> None:
 
 def _study(args: Arguments) -> None:
     """Run a study of segmenters trained with and without grown cracks. `rsnet report` writes its tables."""
-    commands.run_sweep(cracks.study, args)
+    train.run_sweep(cracks.study, args)
 
 
 def _print_stages(rows: list[dict[str, Any]]) -> None:
@@ -83,25 +82,25 @@ def _print_stages(rows: list[dict[str, Any]]) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    program = commands.Program("cracks", "Grow labelled cracks to later severity stages, photo and mask.")
+    program = Program("cracks", "Grow labelled cracks to later severity stages, photo and mask.")
     program.add("demo", _demo).add_argument("--out", default="cracks-demo", help="the folder for its files")
     stages = program.add("stages", _stages)
-    commands.add_run_options(program.add("train", _train), "cracks/generator")
+    train.add_run_options(program.add("train", _train), "cracks/generator")
     grow, synthesize, quality = (
         program.add("grow", _grow),
         program.add("synthesize", _synthesize),
         program.add("quality", _quality),
     )
-    commands.add_run_options(program.add("segment", _segment), "cracks/grown")
+    train.add_run_options(program.add("segment", _segment), "cracks/grown")
     evaluate = program.add("evaluate", _evaluate)
     evaluate.add_argument("model", help="a run directory, a bundle or a shipped name")
-    evaluate.add_argument("--data", required=True, help=commands.DATA_HELP)
-    commands.add_foreground_option(evaluate, None)
-    commands.add_sweep_options(program.add("study", _study), "studies/augmentation")
+    evaluate.add_argument("--data", required=True, help=options.DATA_HELP)
+    options.add_foreground_option(evaluate, None)
+    train.add_sweep_options(program.add("study", _study), "studies/augmentation")
     grow.add_argument("image")
     grow.add_argument("mask")
     for parser in (stages, synthesize, quality):
-        parser.add_argument("data", help=commands.DATA_HELP)
+        parser.add_argument("data", help=options.DATA_HELP)
     for parser in (grow, synthesize):
         parser.add_argument("--stage", type=int, default=3, choices=(2, 3), help="the stage to grow to (default: 3)")
         parser.add_argument("--out", required=True, help="the folder to write to")
@@ -117,7 +116,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     synthesize.add_argument("--copies", type=int, default=1, help="different cracks per source (default: 1)")
     for parser in (stages, grow, synthesize, quality):
-        commands.add_foreground_option(parser)
+        options.add_foreground_option(parser)
     for parser in (stages, quality, evaluate):
-        commands.add_json_option(parser)
+        options.add_json_option(parser)
     return program.run(argv)

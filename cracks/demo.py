@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from cracks.synthesis import grow_file
-from rsnet import files
 from rsnet.data import images, masks
+from rsnet.runtime import files
 
 
 def draw_crack(seed: int = 0, shape: tuple[int, int] = (384, 512)) -> tuple[images.Photo, masks.Mask]:

@@ -15,14 +15,15 @@ from cracks import growing
 from cracks.gan.step import Networks
 from cracks.growing import METHODS
 from cracks.severity import STAGES, Severity, Stages, measure_severity
-from rsnet import files, parallel
-from rsnet.data import images, masks, preprocessing
+from rsnet.data import images, masks
 from rsnet.data.dataset import align
 from rsnet.errors import RsnetError, unknown
 from rsnet.inference import bundle
 from rsnet.inference.model import compute_dtype
 from rsnet.ops import tiles
-from rsnet.workdir import Workdir
+from rsnet.pipeline import preprocessing
+from rsnet.runtime import compile_cache, files
+from rsnet.runtime.workdir import Workdir
 
 MAX_PIXELS = 16_000_000
 
@@ -114,7 +115,7 @@ def load_grower(source: files.PathLike | Grower | None = None) -> Grower:
     """Loads a run directory or a saved file. The default is the shipped model, trained on DeepCrack."""
     if isinstance(source, Grower):
         return source
-    parallel.cache_compilations()
+    compile_cache.enable()
     workdir = Workdir(bundle.shipped_in("cracks")["deepcrack"] if source is None else source)
     if workdir.root.is_dir():
         header, checkpoint = bundle.restore_run(workdir, "crack generator")

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from cracks import calibration, relief
 from cracks.gan import generator, renderer
 from cracks.gan.step import Networks
-from cracks.growth import walk
+from cracks.growth import calibration, walk
+from cracks.render import relief
 from cracks.severity import Severity
 from rsnet import ops
 

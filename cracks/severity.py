@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from rsnet import files, ops, parallel
+from rsnet import ops
 from rsnet.data.dataset import Dataset
 from rsnet.data.masks import Mask
-from rsnet.data.preprocessing import upload_region
+from rsnet.data.options import DataOptions
 from rsnet.errors import RsnetError
 from rsnet.ops import tiles
+from rsnet.pipeline.preprocessing import upload_region
+from rsnet.runtime import compile_cache, files
 
 STAGES = (1, 2, 3)
 _LENGTH_SLACK = 0.08  # A target this much shorter than the source is e times less likely.
@@ -107,8 +109,8 @@ def measure_set(dataset: Dataset, indices: Sequence[int]) -> list[Severity]:
 
 def stages(data: files.PathLike, foreground: str = "") -> dict[str, Any]:
     """Each image's severity and stage, and the stage table. Stages are fitted on the training images."""
-    parallel.cache_compilations()
-    dataset = Dataset(data, "no", foreground)
+    compile_cache.enable()
+    dataset = Dataset(data, DataOptions("no", foreground))
     severities = measure_set(dataset, range(len(dataset)))
     fitted = Stages.fit([severities[index] for index in training_indices(dataset) or range(len(dataset))])
     rows: list[dict[str, Any]] = [

@@ -5,14 +5,16 @@ from typing import Any
 from etils import epath
 from tqdm import tqdm
 
-from cracks import sheets
 from cracks.grower import Grower, Grown, check_request, load_grower
+from cracks.render import sheets
 from cracks.severity import select
-from rsnet import files
 from rsnet.data import images, naming
 from rsnet.data.dataset import Dataset, read_example
+from rsnet.data.options import DataOptions
 from rsnet.data.samples import Sample
 from rsnet.errors import RsnetError
+from rsnet.runtime import files
+from rsnet.runtime.tables import to_csv
 
 GrowerSource = files.PathLike | Grower | None
 
@@ -56,7 +58,10 @@ def grow_file(
     ]
     strip = folder / f"{stem}_stages.jpg"
     images.refuse_to_replace([strip, *(path for pair in outputs for path in pair)], sources)
-    example, grower = read_example(Sample(stem, sources[0], sources[1]), foreground), load_grower(model)
+    example, grower = (
+        read_example(Sample(stem, sources[0], sources[1]), DataOptions(foreground=foreground)),
+        load_grower(model),
+    )
     steps = sheets.through_stages(grower, example, stage, seed)
     for (photo_path, mask_path), step in zip(outputs, steps, strict=True):
         images.write_image(photo_path, step.photo)
@@ -86,7 +91,7 @@ def synthesize(
     folder = epath.Path(out)
     if folder.exists() and any(folder.iterdir()):
         raise RsnetError(f"{folder} is not empty; choose another --out")
-    dataset, grower = Dataset(data, "no", foreground), load_grower(model)
+    dataset, grower = Dataset(data, DataOptions("no", foreground)), load_grower(model)
     indices = select(dataset, split)
     if copies < 1:
         raise RsnetError(f"copies must be at least 1, not {copies}")
@@ -94,12 +99,12 @@ def synthesize(
 
     def grow_source(job: tuple[int, str]) -> list[dict[str, Any]]:
         (index, stem), rows = job, []
-        sample, (photo, label, _) = dataset.samples[index], dataset[index]
+        sample, example = dataset.samples[index], dataset[index]
         for copy in range(copies):
             # By content, so that a source gives the same crack whatever else is in the set.
             own_seed = (seed, copy, int(dataset.facts[index].digest[:8], 16))
             try:
-                grown = grower.grow(photo, label, stage, own_seed)
+                grown = grower.grow(example.photo, example.label, stage, own_seed)
             except RsnetError as error:
                 raise RsnetError(f"{sample.image}: {error}") from error
             paths = {role: f"{role}s/{stem}_s{stage}c{copy}.png" for role in ("image", "mask")}
@@ -118,5 +123,5 @@ def synthesize(
 
     jobs = tqdm(list(zip(indices, stems, strict=True)), unit="source", disable=None, leave=False)
     manifest = [row for rows in files.map_all(grow_source, jobs) for row in rows]
-    files.write_csv(folder / "manifest.csv", manifest)
+    files.write_bytes(folder / "manifest.csv", to_csv(manifest))
     return manifest

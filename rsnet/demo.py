@@ -4,13 +4,13 @@ import skimage.data
 from etils import epath
 from PIL import Image
 
-from rsnet import files
 from rsnet.data import images, synthetic
 from rsnet.data.dataset import Dataset
 from rsnet.evaluation import evaluate, metrics, pictures
 from rsnet.inference.bundle import load_model
 from rsnet.inference.predict import overlay
 from rsnet.ops import BIN_NAMES
+from rsnet.runtime import files
 from rsnet.training.segmentation import train
 
 _ARMS: dict[str, dict] = {"native": {"input.mode": "native"}, "half size": {"input.mode": "resize", "input.scale": 0.5}}
@@ -32,7 +32,7 @@ def demo(out: files.PathLike, steps: int = 400) -> list[metrics.Scores]:
         rows.append(
             {"input": name, "dice": scores["dice"]} | {name: scores[f"{name}_sensitivity"] for name in BIN_NAMES}
         )
-        photo, label, region = dataset[evaluate.select(model, dataset, "test")[0]]
+        photo, (label,), region, _ = dataset[evaluate.select(model, dataset, "test")[0]]
         errors = pictures.error_classes(model.predict(photo, region), label, region, evaluate.DEFAULT_WIDTHS)
         panels |= {"synthetic test image": Image.fromarray(photo), name: pictures.paint(errors, pictures.ERROR_COLOURS)}
     images.write_image(folder / "comparison.png", pictures.strip(panels))

@@ -20,9 +20,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from rsnet import checkpoints
 from rsnet.data import synthetic
-from rsnet.workdir import Workdir
+from rsnet.runtime import checkpoints
+from rsnet.runtime.workdir import Workdir
 
 Processes = list[subprocess.Popen[str]]
 _STEPS_PER_KILL = 25

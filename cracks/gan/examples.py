@@ -10,7 +10,7 @@ from cracks.gan import generator, renderer
 from cracks.gan.generator import Growth, Plane
 from cracks.growth import walk
 from rsnet import ops, parallel
-from rsnet.data.augment import Crop
+from rsnet.pipeline.augment import Crop
 
 
 class Example(NamedTuple):
@@ -31,15 +31,15 @@ def crop_statistics(
 
 def _example(key: PRNGKeyArray, crop: Crop, partner: Crop) -> Example:
     cut_key, share_key, walk_key, noise_key, canvas_key = jax.random.split(key, 5)
-    image, mask, inside = crop.image.astype(jnp.float32), crop.label > 0.5, crop.region > 0.5
+    image, mask, inside = crop.image.astype(jnp.float32), crop.label[..., 0] > 0.5, crop.valid[..., 0] > 0.5
     size = jnp.array(mask.shape)
     skeleton, target = crop_statistics(mask, inside)
     thinning, extension, partly = jax.random.uniform(share_key, (3,))
     kept = _half_plane(cut_key, mask.shape)
 
     # A thinner real crack is translated to this one's stage. Failing that, this one is thinned and shortened.
-    other = partner.label > 0.5
-    other_skeleton, other_statistics = crop_statistics(other, partner.region > 0.5)
+    other = partner.label[..., 0] > 0.5
+    other_skeleton, other_statistics = crop_statistics(other, partner.valid[..., 0] > 0.5)
     is_paired = (other_statistics[0] > 0.9 * target[0]) | ~other.any()
     thinned = mask & kept & (generator.distance_to(skeleton) < target[0] * (0.15 + 0.45 * thinning))
     paths = walk.walk(walk_key, other, size, 0.4 * extension * other_skeleton.sum(), other_statistics[0])

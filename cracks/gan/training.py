@@ -10,25 +10,27 @@ import numpy as np
 from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
-from cracks import sheets
 from cracks.gan import examples
 from cracks.gan.layers import STRIDE
 from cracks.gan.renderer import DEVIATION
 from cracks.gan.step import GanStep, LossWeights, Networks
 from cracks.grower import Grower
+from cracks.render import sheets
 from cracks.severity import Stages, measure_set, training_indices
-from rsnet import files, parallel, settings
+from rsnet import parallel
 from rsnet.data import images
-from rsnet.data.augment import Augmentation, Crop
 from rsnet.data.dataset import Dataset
-from rsnet.data.pipeline import CropSpec, Pipeline
-from rsnet.data.preprocessing import Preprocessing
+from rsnet.data.options import DataOptions
 from rsnet.data.splits import Split
 from rsnet.errors import RsnetError
 from rsnet.inference.model import compute_dtype
 from rsnet.models.weights import initialise
+from rsnet.pipeline.augment import Augmentation, Crop
+from rsnet.pipeline.batches import CropSpec, Pipeline
+from rsnet.pipeline.preprocessing import Preprocessing
+from rsnet.runtime import compile_cache, files, settings
+from rsnet.runtime.workdir import Workdir
 from rsnet.training import loop, optimizers, runs
-from rsnet.workdir import Workdir
 
 log = logging.getLogger(__name__)
 DEFAULTS = "cracks/generator"
@@ -46,7 +48,7 @@ def train(
     """Trains, or resumes, on the images that the set does not hold out."""
     checked = settings.load(config, overrides, DEFAULTS)
     check(checked)
-    dataset = Dataset(data, "no", checked.data.foreground, checked.data.skip_unlabelled)
+    dataset = Dataset(data, DataOptions.from_config(checked.data, fundus="no"))
     return run_training(checked, dataset, training_indices(dataset), Workdir(workdir))
 
 
@@ -61,7 +63,7 @@ def check(config: ConfigDict) -> None:
 
 
 def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], workdir: Workdir) -> Grower:
-    parallel.cache_compilations()
+    compile_cache.enable()
     severities = measure_set(dataset, indices)
     untrained = Grower(config.to_dict(), {}, Stages.fit(severities))
     cracked = [index for index, severity in zip(indices, severities, strict=True) if severity.saturation]
@@ -94,8 +96,8 @@ def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], w
 
 
 def first_state(step: GanStep, config: ConfigDict) -> PyTree:
-    plane = np.zeros((1, 2, 2 * STRIDE, 2 * STRIDE), np.float32)
-    crops = Crop(np.zeros((*plane.shape, 3), np.float32), *[plane] * 4)  # type: ignore[arg-type]
+    plane = np.zeros((1, 2, 2 * STRIDE, 2 * STRIDE, 1), np.float32)
+    crops = Crop(np.zeros((*plane.shape[:-1], 3), np.float32), *[plane] * 4)  # type: ignore[arg-type]
     shapes = jax.eval_shape(examples.make_examples, crops, np.arange(2), 0, 0)
     batch = jax.tree.map(lambda shape: np.zeros(shape.shape[1:], shape.dtype), shapes)
     seeds, networks = iter(np.random.default_rng(config.seed).integers(2**31, size=4)), step.networks

@@ -8,11 +8,13 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from jaxtyping import Bool
 
-from rsnet import files
 from rsnet.data import duplicates, fov, images, layouts, masks, public_sets
+from rsnet.data.options import DEFAULT_OPTIONS, DataOptions, Patterns
 from rsnet.data.samples import Listing, Sample
 from rsnet.errors import RsnetError, raise_all
+from rsnet.runtime import files
 
 log = logging.getLogger(__name__)
 _CACHE_BYTES = 1_000_000_000
@@ -21,8 +23,21 @@ T = TypeVar("T", bound=tuple[Any, ...])
 
 class Example(NamedTuple):
     photo: images.Photo
-    label: masks.Mask
-    region: masks.Mask | None  # The field of view; None is the whole image.
+    labels: Bool[np.ndarray, "classes h w"]  # One mask per class. Classes may overlap.
+    region: masks.Mask | None = None  # The field of view; None is the whole image.
+    ignored: masks.Mask | None = None  # Pixels that the network sees, but that no loss or score counts.
+
+    @property
+    def label(self) -> masks.Mask:
+        """The pixels that belong to any class."""
+        return self.labels[0] if len(self.labels) == 1 else np.logical_or.reduce(self.labels)
+
+    @property
+    def valid(self) -> masks.Mask | None:
+        """The pixels that losses and scores count; None is the whole image."""
+        if self.ignored is None:
+            return self.region
+        return ~self.ignored if self.region is None else self.region & ~self.ignored
 
 
 class Facts(NamedTuple):
@@ -61,16 +76,16 @@ class Dataset:
 
     def __init__(
         self,
-        data: files.PathLike | Listing,
-        fundus: str = "auto",
-        foreground: str = "",
-        skip_unlabelled: bool = False,
+        data: files.PathLike | Patterns | Listing,
+        options: DataOptions = DEFAULT_OPTIONS,
         strict: bool = True,
     ) -> None:
-        listing = data if isinstance(data, Listing) else layouts.find_samples(data)
-        self.foreground = foreground
-        self.notes = listing.notes + (listing.unlabelled if skip_unlabelled else [])
-        self.problems = listing.problems + ([] if skip_unlabelled else listing.unlabelled)
+        listing = data if isinstance(data, Listing) else layouts.find_samples(data, options)
+        self.options = options
+        self.classes = tuple(name for name, _ in options.classes)  # Empty for a set of one class.
+        self.channels, self.bits = 3, 8
+        self.notes = listing.notes + (listing.unlabelled if options.skip_unlabelled else [])
+        self.problems = listing.problems + ([] if options.skip_unlabelled else listing.unlabelled)
         self.samples: list[Sample] = []
         self.facts: list[Facts] = []
         self._decoded = Cache()
@@ -84,7 +99,7 @@ class Dataset:
             raise_all(self.problems)
             for note in self.notes:
                 log.warning("%s", note)
-        self.is_fundus = self._looks_like_fundus() if fundus == "auto" else fundus == "yes"
+        self.is_fundus = self._looks_like_fundus() if options.fundus == "auto" else options.fundus == "yes"
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -116,10 +131,11 @@ class Dataset:
         return 2 * sum(votes) > len(votes)
 
     def _read(self, sample: Sample) -> Example:
-        return self._decoded.get(sample.name, lambda: read_example(sample, self.foreground))
+        return self._decoded.get(sample.name, lambda: read_example(sample, self.options))
 
     def _survey(self, sample: Sample) -> Facts:
-        photo, label, region = self._read(sample)
+        example = self._read(sample)
+        photo, label, region = example.photo, example.label, example.region
         outline = fov.find_outline(photo)
         region = fov.fill(outline, label.shape) if region is None else region
         return Facts(
@@ -135,19 +151,27 @@ class Dataset:
         )
 
 
+DataSource = files.PathLike | Patterns | Dataset
+
+
+def open_dataset(data: DataSource, options: DataOptions = DEFAULT_OPTIONS) -> Dataset:
+    """Opens whatever a command takes as its data. A data set that is already open is used as it is."""
+    return data if isinstance(data, Dataset) else Dataset(data, options)
+
+
 def _digest(array: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()[:16]
 
 
-def read_example(sample: Sample, foreground: str = "") -> Example:
+def read_example(sample: Sample, options: DataOptions = DEFAULT_OPTIONS) -> Example:
     decoded = images.decode(sample.image)
     photo = images.to_photo(decoded, sample.image)
     option = "--foreground (in a config, data.foreground)"
-    label = masks.to_mask(images.decode(sample.label), sample.label, foreground, option)
+    label = masks.to_mask(images.decode(sample.label), sample.label, options.foreground, option)
     region = None if sample.fov is None else masks.read_region(sample.fov)
     return Example(
         photo,
-        align(label, photo.shape, sample.label, sample.image, decoded.orientation),
+        align(label, photo.shape, sample.label, sample.image, decoded.orientation)[None],
         None if region is None else align(region, photo.shape, sample.fov, sample.image, decoded.orientation),
     )
 

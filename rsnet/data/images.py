@@ -12,8 +12,8 @@ from etils import epath
 from jaxtyping import Shaped, UInt8
 from PIL import ExifTags, Image, PngImagePlugin
 
-from rsnet import files
 from rsnet.errors import RsnetError, raise_all
+from rsnet.runtime import files
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".ppm", ".pgm", ".pbm", ".webp")
 MAX_PIXELS = 128_000_000
@@ -106,6 +106,11 @@ def to_photo(decoded: Decoded, name: object = "image") -> Photo:
     return np.repeat(photo, 3, axis=2) if photo.shape[2] == 1 else photo
 
 
+def conform(photo: np.ndarray, channels: int = 3, bits: int = 8, name: object = "image") -> np.ndarray:
+    """The photo with the channels and the depth that a model takes. The defaults give 8-bit RGB."""
+    return to_photo(Decoded(photo), name)
+
+
 def _to_8_bits(pixels: np.ndarray, name: object) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return pixels
@@ -123,18 +128,23 @@ def read_photo(path: files.PathLike) -> Photo:
     return to_photo(decode(epath.Path(path)), path)
 
 
-def write_image(path: epath.Path, pixels: Shaped[np.ndarray, "h w *channels"] | Image.Image) -> None:
-    """Writes PNG or JPEG, by the path's extension. A boolean mask becomes 0 and 255."""
+def encode(pixels: Shaped[np.ndarray, "h w *channels"] | Image.Image, suffix: str = ".png") -> bytes:
+    """The picture as PNG, or as JPEG for the suffix `.jpg`. A boolean mask becomes 0 and 255."""
     if not isinstance(pixels, Image.Image):
         pixels = Image.fromarray(pixels * np.uint8(255) if pixels.dtype == bool else pixels)
     encoded = io.BytesIO()
-    if path.suffix == ".jpg":
+    if suffix == ".jpg":
         pixels.save(encoded, "JPEG", quality=92, subsampling=0, comment=_MARK)
     else:
         text = PngImagePlugin.PngInfo()
         text.add_text("Software", _MARK)
         pixels.save(encoded, "PNG", compress_level=1, pnginfo=text)
-    files.write_bytes(path, encoded.getvalue())
+    return encoded.getvalue()
+
+
+def write_image(path: epath.Path, pixels: Shaped[np.ndarray, "h w *channels"] | Image.Image) -> None:
+    """Writes into a folder of rsnet's own. Results in a user's folder go through `runtime.outputs`."""
+    files.write_bytes(path, encode(pixels, path.suffix))
 
 
 def refuse_to_replace(outputs: Iterable[epath.Path], inputs: Iterable[epath.Path]) -> None:

@@ -5,10 +5,11 @@ import re
 
 from etils import epath
 
-from rsnet import files
 from rsnet.data import lists, naming, public_sets
+from rsnet.data.options import DEFAULT_OPTIONS, DataOptions, Patterns
 from rsnet.data.samples import SPLIT_WORDS, Listing, Sample
 from rsnet.errors import RsnetError
+from rsnet.runtime import files
 
 _FOLDERS = {
     "image": "image|img|original|photo|rgb|stareimage|jpegimage",
@@ -20,13 +21,13 @@ _FOLDERS = {
 Roles = dict[str, list[epath.Path]]
 
 
-def find_samples(data: files.PathLike) -> Listing:
+def find_samples(data: files.PathLike | Patterns, options: DataOptions = DEFAULT_OPTIONS) -> Listing:
     """Lists a folder in any supported layout, a CSV list, or `tfds:NAME`."""
     if str(data).startswith("tfds:"):
         from rsnet.data import tfds
 
         return tfds.list_prepared(str(data).removeprefix("tfds:"))
-    root = epath.Path(data)
+    root = epath.Path(str(data))
     if not root.exists():
         raise RsnetError(f"{root}: no such file or folder")
     listing = (lists.find_list(root) or list_folder(root)) if root.is_dir() else lists.read_list(root)

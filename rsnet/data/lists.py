@@ -6,9 +6,9 @@ import re
 
 from etils import epath
 
-from rsnet import files
 from rsnet.data.samples import SPLIT_WORDS, Listing, Sample
 from rsnet.errors import RsnetError
+from rsnet.runtime import files
 
 _COLUMNS = {
     "image": ("image", "img", "photo"),

@@ -4,9 +4,9 @@ import numpy as np
 from etils import epath
 from jaxtyping import ArrayLike, Bool, Float
 
-from rsnet import files
 from rsnet.data.images import Decoded, decode
 from rsnet.errors import RsnetError
+from rsnet.runtime import files
 
 Mask = Bool[np.ndarray, "h w"]
 _MAX_CLASSES = 16  # More distinct values than this are soft edges or JPEG ringing, not classes.

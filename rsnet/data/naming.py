@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from etils import epath
 
-from rsnet import files
 from rsnet.data.images import EXTENSIONS
 from rsnet.errors import RsnetError, raise_all
+from rsnet.runtime import files
 
 _SUFFIXES = {
     "label": "label|labels|lab|gt|seg|segmentation|manual1|manual|1stho|ah",

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from rsnet import files
+from rsnet.runtime import files
 
 SPLITS = ("train", "val", "test")
 SPLIT_WORDS = {

@@ -5,9 +5,9 @@ from etils import epath
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from rsnet import files
 from rsnet.data import images
 from rsnet.data.masks import Mask
+from rsnet.runtime import files
 
 _OVERSAMPLING = 3
 _TRUNKS = 5

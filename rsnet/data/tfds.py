@@ -11,11 +11,12 @@ import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.proto import tf_example_pb2
 
-from rsnet import files
 from rsnet.data import layouts, public_sets
 from rsnet.data.dataset import read_example
+from rsnet.data.options import DataOptions
 from rsnet.data.samples import SPLIT_WORDS, Listing, Sample
 from rsnet.errors import RsnetError, raise_all
+from rsnet.runtime import files
 
 _FEATURES = {
     "image": ("image",),
@@ -62,7 +63,8 @@ class Builder(tfds.core.dataset_builder.ShardBasedBuilder):
 
     def _shard(self, samples: list[Sample]) -> Iterator[tuple[str, dict[str, Any]]]:
         def encode(sample: Sample) -> dict[str, Any]:
-            photo, label, region = read_example(sample, self._foreground)
+            example = read_example(sample, DataOptions(foreground=self._foreground))
+            photo, label, region = example.photo, example.label, example.region
             pictures = {"image": photo, "mask": label * np.uint8(255)}
             if "fov" in self.info.features:
                 pictures["fov"] = (np.ones_like(label) if region is None else region) * np.uint8(255)

@@ -12,10 +12,10 @@ from jaxtyping import Array, Bool, Int, Shaped
 
 from rsnet import ops
 from rsnet.data.masks import Mask
-from rsnet.data.preprocessing import upload_region
 from rsnet.errors import RsnetError, unknown
 from rsnet.ops import tiles
 from rsnet.ops.widths import DEFINITIONS
+from rsnet.pipeline.preprocessing import upload_region
 
 LEVELS = 2**14  # Probability resolution, for the AUC.
 CURVE_LEVELS = 128  # The thresholds that are kept per image: k / 128.

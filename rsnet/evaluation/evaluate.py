@@ -10,9 +10,10 @@ import numpy as np
 from etils import epath
 from jaxtyping import Array
 
-from rsnet import files, parallel
+from rsnet import parallel
 from rsnet.data import images, naming
-from rsnet.data.dataset import Dataset, Example
+from rsnet.data.dataset import Dataset, Example, open_dataset
+from rsnet.data.options import DataOptions
 from rsnet.errors import RsnetError, unknown
 from rsnet.evaluation import pictures, threshold
 from rsnet.evaluation.counts import Widths, count
@@ -20,7 +21,9 @@ from rsnet.evaluation.metrics import Scores, Tally
 from rsnet.inference.bundle import ModelSource
 from rsnet.inference.model import Model
 from rsnet.inference.predict import configure
-from rsnet.workdir import Workdir
+from rsnet.runtime import files
+from rsnet.runtime.tables import to_csv
+from rsnet.runtime.workdir import Workdir
 
 log = logging.getLogger(__name__)
 SPLITS = ("test", "val", "train", "all")
@@ -39,10 +42,10 @@ def tally_model(
 
     def score(index: int) -> tuple:
         example = dataset[index]
-        probability = model.padded_probabilities(example.photo, example.region)
+        probability = model.padded_probabilities(example.photo, example.region)[0]
         if inspect:
             inspect(index, example, probability)
-        counted = count(probability, example.label, example.region, model.threshold, widths, with_centrelines)
+        counted = count(probability, example.label, example.valid, model.threshold, widths, with_centrelines)
         return dataset.samples[index].name, *counted
 
     tally, share = Tally(widths), parallel.process_share(indices)
@@ -90,15 +93,9 @@ def open_for(
     model: Model, data: files.PathLike | Dataset, foreground: str | None = None, skip_unlabelled: bool = False
 ) -> Dataset:
     """Opens data as the model's own was opened, except for what is given."""
-    if isinstance(data, Dataset):
-        return data
-    trained_with = model.config["data"]
-    return Dataset(
-        data,
-        "yes" if model.design.preprocessing.fundus else "no",
-        trained_with["foreground"] if foreground is None else foreground,
-        skip_unlabelled or trained_with["skip_unlabelled"],
-    )
+    fundus = "yes" if model.spec.preprocessing.fundus else "no"
+    changes = {"fundus": fundus, "foreground": foreground, "skip_unlabelled": skip_unlabelled or None}
+    return open_dataset(data, DataOptions.from_config(model.config["data"], **changes))
 
 
 def evaluate(
@@ -154,5 +151,5 @@ def conclude(tally: Tally, out: files.PathLike | None, **protocol: object) -> Sc
         summary["tuned_on_scored_images"] = threshold.ods_and_ois([counts.curve for counts in tally.images.values()])
     if out is not None and parallel.is_lead():
         files.write_json(epath.Path(out) / "scores.json", "scores", summary)
-        files.write_csv(epath.Path(out) / "per_image.csv", tally.rows())
+        files.write_bytes(epath.Path(out) / "per_image.csv", to_csv(tally.rows()))
     return files.stamp("scores", summary)

@@ -11,9 +11,9 @@ from rsnet import ops
 from rsnet.data.dataset import Example
 from rsnet.data.images import Photo
 from rsnet.data.masks import Mask
-from rsnet.data.preprocessing import upload_region
 from rsnet.evaluation.counts import Widths
 from rsnet.ops import tiles
+from rsnet.pipeline.preprocessing import upload_region
 
 BIN_COLOURS = {"thin": "#ff3b6b", "medium": "#ffb000", "thick": "#7be04a"}
 ERROR_COLOURS = {f"missed {name}": colour for name, colour in BIN_COLOURS.items()} | {

@@ -6,7 +6,6 @@ import numpy as np
 from etils import epath
 from jaxtyping import ArrayLike
 
-from rsnet import files, parallel
 from rsnet.data import images, layouts, masks, naming
 from rsnet.data.dataset import align
 from rsnet.errors import RsnetError, raise_all
@@ -14,6 +13,7 @@ from rsnet.evaluation import evaluate, metrics
 from rsnet.evaluation.counts import Widths, count
 from rsnet.inference.predict import check_threshold
 from rsnet.ops import tiles
+from rsnet.runtime import compile_cache, files
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def score(
 ) -> metrics.Scores:
     """The scores of one mask or probability map. In a mask of two values, the higher is the foreground."""
     check_threshold(threshold)
-    parallel.cache_compilations()
+    compile_cache.enable()
     truth = masks.from_array(label, "label")
     values = np.asarray(prediction)
     is_mask = values.dtype.kind != "f" and (values.dtype == bool or np.isin(values, (0, values.max())).all())
@@ -53,7 +53,7 @@ def score_files(
 ) -> metrics.Scores:
     """Pairs files by name and scores them. Every label needs a prediction, unless `subset` is set."""
     check_threshold(threshold)
-    parallel.cache_compilations()
+    compile_cache.enable()
     label_of, probability_of, problems = _pair(predictions, labels, subset)
     paths = list(label_of)
     fov_of = {} if fov is None else naming.partners(paths, fov, "field of view")

@@ -1,0 +1,1 @@
+"""A trained model: loading it, predicting with it and exporting it."""

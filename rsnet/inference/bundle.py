@@ -13,13 +13,14 @@ import numpy as np
 from etils import epath
 from flax import traverse_util
 
-from rsnet import files, parallel
 from rsnet.errors import RsnetError
-from rsnet.inference.model import Design, Model
-from rsnet.workdir import Workdir
+from rsnet.inference.model import Model
+from rsnet.inference.spec import ModelSpec
+from rsnet.runtime import compile_cache, files
+from rsnet.runtime.workdir import Workdir
 
 if TYPE_CHECKING:
-    from rsnet.checkpoints import Checkpoint
+    from rsnet.runtime.checkpoints import Checkpoint
 
 log = logging.getLogger(__name__)
 EXTENSION = ".rsnet"
@@ -35,7 +36,7 @@ def load_model(source: ModelSource) -> Model:
     """Loads a run directory, a folder of runs (as an ensemble), a bundle, or a shipped model by name."""
     if isinstance(source, Model):
         return source
-    parallel.cache_compilations()
+    compile_cache.enable()
     workdir, shipped = Workdir(source), shipped_in("rsnet")
     if isinstance(source, str) and source in shipped:
         if workdir.run.exists():
@@ -52,7 +53,7 @@ def load_model(source: ModelSource) -> Model:
 
 def restore_run(workdir: Workdir, kind: str) -> tuple[dict[str, Any], "Checkpoint"]:
     """A run's record and its newest checkpoint, whose `best` is the latest weights if none were validated yet."""
-    from rsnet import checkpoints  # Importing orbax takes a second, which bundles need not pay.
+    from rsnet.runtime import checkpoints  # Importing orbax takes a second, which bundles need not pay.
 
     run = files.read_json(workdir.run, "run")
     if run["kind"] != kind:
@@ -69,7 +70,7 @@ def restore_run(workdir: Workdir, kind: str) -> tuple[dict[str, Any], "Checkpoin
 def _from_run(workdir: Workdir) -> Model:
     run, checkpoint = restore_run(workdir, "segmenter")
     return Model(
-        Design.from_json(run["design"]),
+        ModelSpec.from_json(run["design"]),
         [checkpoint.best],
         run["config"],
         checkpoint.best_scores.get("threshold", 0.5),
@@ -86,7 +87,7 @@ def seen_images(split: dict[str, Any]) -> dict[str, list[str]]:
 
 
 def _ensemble(models: list[Model], folder: epath.Path) -> Model:
-    if len({model.design for model in models}) > 1:
+    if len({model.spec for model in models}) > 1:
         raise RsnetError(f"{folder}: its runs differ in architecture or input, so they cannot be an ensemble")
     used = {name: sorted({digest for model in models for digest in model.seen[name]}) for name in models[0].seen}
     held_out = [digest for digest in models[0].seen["test"] if all(digest in model.seen["test"] for model in models)]
@@ -101,7 +102,7 @@ def _ensemble(models: list[Model], folder: epath.Path) -> Model:
 def save_bundle(model: Model, path: epath.Path, half: bool = False) -> None:
     """`half` stores convolution kernels as float16, which halves the size."""
     header = {
-        "design": dataclasses.asdict(model.design),
+        "design": model.spec.to_json(),
         "config": model.config,
         "threshold": model.threshold,
         "flips": model.flips,
@@ -112,8 +113,8 @@ def save_bundle(model: Model, path: epath.Path, half: bool = False) -> None:
 
 def _from_bundle(path: epath.Path) -> Model:
     header, members = read_weights(path, "bundle")
-    design = Design.from_json(header["design"])
-    return Model(design, list(members.values()), *(header[key] for key in ("config", "threshold", "flips", "seen")))
+    spec = ModelSpec.from_json(header["design"])
+    return Model(spec, list(members.values()), *(header[key] for key in ("config", "threshold", "flips", "seen")))
 
 
 def write_weights(path: epath.Path, kind: str, header: dict[str, Any], weights: dict[str, Any], half: bool) -> None:

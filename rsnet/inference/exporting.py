@@ -2,10 +2,10 @@
 
 from etils import epath
 
-from rsnet import files
 from rsnet.errors import RsnetError
 from rsnet.inference.bundle import ModelSource, save_bundle
 from rsnet.inference.predict import configure
+from rsnet.runtime import files
 
 
 def export(

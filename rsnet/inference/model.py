@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,31 +14,17 @@ from jaxtyping import Array, ArrayLike, Float, PyTree, UInt8, UInt32
 
 from rsnet import parallel
 from rsnet.data import fov as field_of_view
-from rsnet.data import images, preprocessing
+from rsnet.data import images
 from rsnet.data.dataset import align
 from rsnet.data.masks import Mask
-from rsnet.data.preprocessing import Preprocessing
+from rsnet.inference.spec import ModelSpec
 from rsnet.models import Architecture
 from rsnet.ops import resizing, tiles
+from rsnet.pipeline import preprocessing
 
+T = TypeVar("T")
 MAX_TILE = 1536
 FLIPS = ((False, False), (False, True), (True, False), (True, True))
-
-
-@dataclasses.dataclass(frozen=True)
-class Design:
-    """All that a set of weights needs in order to run."""
-
-    architecture: Architecture
-    preprocessing: Preprocessing
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Design":
-        network, inputs = (
-            {name: tuple(value) if isinstance(value, list) else value for name, value in fields[part].items()}
-            for part in ("architecture", "preprocessing")
-        )
-        return cls(Architecture(**network), Preprocessing(**inputs))  # type: ignore[arg-type]
 
 
 def compute_dtype(precision: str) -> str:
@@ -49,7 +35,7 @@ def compute_dtype(precision: str) -> str:
 class Model:
     """Get one from `rsnet.load_model`. Use `dataclasses.replace` to change `threshold` or `flips`."""
 
-    design: Design
+    spec: ModelSpec
     members: list[PyTree]  # Each one's parameters and BatchNorm statistics. Several make an ensemble.
     config: Mapping[str, Any]
     threshold: float = 0.5
@@ -64,13 +50,13 @@ class Model:
     def predict(self, image: ArrayLike, fov: ArrayLike | None = None) -> Mask:
         """The mask for a grey, RGB or RGBA photo of any size. A fundus model estimates `fov` if it is not given."""
         photo, region = self._read(image, fov)
-        packed = np.asarray(_packed_mask(self.padded_probabilities(photo, region), self.threshold))
+        packed = np.asarray(_packed_mask(self.padded_probabilities(photo, region)[0], self.threshold))
         return np.unpackbits(packed[: len(photo)], axis=1, count=photo.shape[1]).view(bool)
 
     def probabilities(self, image: ArrayLike, fov: ArrayLike | None = None) -> Float[np.ndarray, "h w"]:
         """Like `predict`, before the threshold."""
         photo, region = self._read(image, fov)
-        return np.array(self.padded_probabilities(photo, region))[: len(photo), : photo.shape[1]]
+        return np.array(self.padded_probabilities(photo, region))[0, : len(photo), : photo.shape[1]]
 
     def _read(self, image: ArrayLike, fov: ArrayLike | None) -> tuple[images.Photo, Mask | None]:
         photo = images.to_photo(images.Decoded(np.asarray(image)))
@@ -79,15 +65,21 @@ class Model:
         return photo, self.default_region(photo)
 
     def default_region(self, photo: images.Photo) -> Mask | None:
-        return field_of_view.estimate_fov(photo) if self.design.preprocessing.fundus else None
+        return field_of_view.estimate_fov(photo) if self.spec.preprocessing.fundus else None
 
     @functools.cached_property
     def _on_device(self) -> list[PyTree]:
         return jax.device_put(self.members)
 
-    def padded_probabilities(self, photo: images.Photo, region: Mask | None) -> Float[Array, "h w"]:
+    def stream(
+        self, inputs: Iterable[tuple[T, images.Photo, Mask | None]]
+    ) -> Iterator[tuple[T, Float[Array, "classes h w"]]]:
+        """`padded_probabilities` for each (tag, photo, region), with its tag. The order may differ from the input's."""
+        return ((tag, self.padded_probabilities(photo, region)) for tag, photo, region in inputs)
+
+    def padded_probabilities(self, photo: images.Photo, region: Mask | None) -> Float[Array, "classes h w"]:
         """Probabilities at native size, on the device and padded to a bucket. They are zero outside the region."""
-        words, moments, size, inside = preprocessing.prepare(self.design.preprocessing, photo, region)
+        words, moments, size, inside = preprocessing.prepare(self.spec.preprocessing, photo, region)
         dtype = compute_dtype(self.config["train"]["precision"])
         rows, columns = (tiles.plan_tiles(side, MAX_TILE) for side in words.shape)
         passes = list(itertools.product(self._on_device, FLIPS if self.flips else FLIPS[:1]))
@@ -95,16 +87,16 @@ class Model:
         for (top, down), (left, across) in itertools.product(zip(*rows, strict=True), zip(*columns, strict=True)):
             for variables, flip in passes:
                 tile = _cut(words, moments, (top, left), flip, (len(down), len(across)), dtype)
-                logits = forward(self.design.architecture, variables, tile)
+                logits = forward(self.spec.architecture, variables, tile)
                 total = _blend(total, logits, (top, left), flip, down / len(passes), across)
         del words
-        return _regrow(total, inside, preprocessing.taps_between(size, (photo.shape[0], photo.shape[1])))
+        return _regrow(total, inside, preprocessing.taps_between(size, (photo.shape[0], photo.shape[1])))[None]
 
 
 @functools.partial(jax.jit, static_argnames="architecture")
 def forward(architecture: Architecture, variables: PyTree, x: Float[Array, "b h w 3"]) -> Float[Array, "b h w"]:
     """Logits. Compiled apart from the cheap steps around it, once per tile shape."""
-    return architecture.build().apply(variables, x, train=False)[..., 0]
+    return architecture.logits(variables, x)[..., 0]
 
 
 def _flip(tile: Array, flip: tuple[bool, bool]) -> Array:

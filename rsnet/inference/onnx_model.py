@@ -1,6 +1,5 @@
 """A model as ONNX: from an 8-bit photo of any size to probabilities and a mask."""
 
-import dataclasses
 import functools
 import json
 
@@ -9,18 +8,18 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from rsnet import files
-from rsnet.data.preprocessing import BRIGHTNESS_UNIT, DARKEST, INSIDE_FROM, Preprocessing
 from rsnet.inference.model import FLIPS, Model
 from rsnet.inference.onnx_graph import Graph, translate
 from rsnet.ops.tiles import QUANTUM
+from rsnet.pipeline.preprocessing import BRIGHTNESS_UNIT, DARKEST, INSIDE_FROM, Preprocessing
+from rsnet.runtime import files
 
 _OPSET, _IR_VERSION = 18, 9
 _SIDES = np.array([2, 3])
 
 
 def to_onnx(model: Model) -> onnx.ModelProto:
-    g, settings = Graph(), model.design.preprocessing
+    g, settings = Graph(), model.spec.preprocessing
     photo = g("Unsqueeze", g("Transpose", g.cast("image", np.float32), perm=(2, 0, 1)), [0])
     native = g("Shape", photo, start=2)
     region = _region(g, photo, settings)
@@ -59,7 +58,7 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     outputs = [describe("probability", TensorProto.FLOAT, sides), describe("mask", TensorProto.BOOL, sides)]
     graph = helper.make_graph(g.nodes, "rsnet", inputs, outputs, g.constants)
     result = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
-    header = files.stamp("onnx", {"threshold": model.threshold, "design": dataclasses.asdict(model.design)})
+    header = files.stamp("onnx", {"threshold": model.threshold, "design": model.spec.to_json()})
     helper.set_model_props(result, {"rsnet": json.dumps(header)})
     return result
 
@@ -101,7 +100,7 @@ def _resize(g: Graph, values: str, size: str) -> str:
 
 def _average(g: Graph, model: Model, x: str) -> str:
     """The mean probability over members and flips."""
-    architecture, flips = model.design.architecture, FLIPS if model.flips else FLIPS[:1]
+    architecture, flips = model.spec.architecture, FLIPS if model.flips else FLIPS[:1]
 
     def flip(values: str, axes: tuple[bool, bool]) -> str:
         chosen = _SIDES[list(axes)]
@@ -112,7 +111,7 @@ def _average(g: Graph, model: Model, x: str) -> str:
         )
 
     def logits(variables: dict, images: jax.Array) -> jax.Array:
-        return architecture.build().apply(variables, images, train=False)[..., :1]
+        return architecture.logits(variables, images)
 
     answers = []
     for variables in jax.device_get(model.members):

@@ -9,12 +9,12 @@ from etils import epath
 from jaxtyping import Array
 from tqdm import tqdm
 
-from rsnet import files
 from rsnet.data import images, masks, naming
 from rsnet.data.dataset import align
 from rsnet.errors import RsnetError, raise_all
 from rsnet.inference.bundle import ModelSource, load_model
 from rsnet.inference.model import Model
+from rsnet.runtime import files
 
 _OVERLAY_COLOUR = np.array([0, 255, 200], np.uint8)
 
@@ -67,7 +67,7 @@ def predict_files(
 
     def write(result: tuple[_Job, images.Photo, Array]) -> epath.Path:
         job, photo, padded = result
-        probability = np.asarray(padded)[: photo.shape[0], : photo.shape[1]]
+        probability = np.asarray(padded)[0, : photo.shape[0], : photo.shape[1]]
         mask = probability >= segmenter.threshold
         images.write_image(job.mask, mask)
         if overlays:

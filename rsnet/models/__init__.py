@@ -7,7 +7,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from rsnet.errors import RsnetError, unknown
 from rsnet.models.attention import AttentionUNet
@@ -25,6 +25,8 @@ class Architecture:
     widths: tuple[int, ...]
     fold: int = 1
     deep_supervision: bool = False
+    num_classes: int = 1
+    channels: int = 3  # Of the photos.
 
     def __post_init__(self) -> None:
         if self.name not in NETWORKS:
@@ -45,6 +47,19 @@ class Architecture:
 
     def build(self) -> Any:
         return NETWORKS[self.name](self.widths, self.fold, self.deep_supervision)
+
+    def logits(self, variables: PyTree, images: Float[Array, "b h w c"]) -> Float[Array, "b h w classes"]:
+        """The prediction, in evaluation mode."""
+        return self.build().apply(variables, images, train=False)[..., :1]
+
+    def training_logits(
+        self, variables: PyTree, images: Float[Array, "b h w c"], key: PRNGKeyArray
+    ) -> tuple[list[Float[Array, "b h w classes"]], PyTree]:
+        """The prediction followed by any side outputs, and the collections that the pass updated."""
+        logits, updated = self.build().apply(
+            variables, images, train=True, mutable=["batch_stats"], rngs={"dropout": key}
+        )
+        return [logits[..., index, None] for index in range(logits.shape[3])], updated
 
     def initialise(self, seed: int) -> PyTree:
         return initialise(self.build(), seed, np.zeros((1, self.stride, self.stride, 3), np.float32))

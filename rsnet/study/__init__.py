@@ -1,0 +1,1 @@
+"""Sweeps over configs, and their tables and report."""

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from rsnet.data.dataset import Dataset
-from rsnet.data.preprocessing import Preprocessing, taps_between
 from rsnet.evaluation import metrics
 from rsnet.evaluation.counts import count
 from rsnet.evaluation.evaluate import DEFAULT_WIDTHS
 from rsnet.ops import BIN_NAMES, resizing, tiles
+from rsnet.pipeline.preprocessing import Preprocessing, taps_between
 
 SCALES = (1, 3 / 4, 1 / 2, 1 / 3, 1 / 4, 1 / 8)
 KEPT = 0.95
@@ -20,7 +20,8 @@ def ceiling(dataset: Dataset, indices: Sequence[int]) -> list[metrics.Scores]:
     """For each scale, the pooled Dice and sensitivity by width of a network that outputs the shrunken label."""
     confusions = np.zeros((len(SCALES), 7, 2), np.int64)
     for index in indices:
-        _, label, region = dataset[index]
+        example = dataset[index]
+        label, region = example.label, example.valid
         native, padded = (label.shape[0], label.shape[1]), jnp.asarray(tiles.pad_to_bucket(label))
         for confusion, scale in zip(confusions, SCALES, strict=True):
             small, regrown = Preprocessing(scale).scaled_size(native, 0), padded

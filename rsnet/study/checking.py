@@ -7,12 +7,13 @@ import numpy as np
 from etils import epath
 from PIL import Image, ImageDraw
 
-from rsnet import files, parallel
 from rsnet.data import images, splits
 from rsnet.data.dataset import Dataset
+from rsnet.data.options import DataOptions
 from rsnet.errors import RsnetError
-from rsnet.evaluation.centreline import trace
 from rsnet.inference.predict import overlay
+from rsnet.morphometry.centreline import trace
+from rsnet.runtime import compile_cache, files
 from rsnet.study import ceiling
 
 _SAMPLED_PIXELS = 50_000_000  # Enough for steady widths, and few enough to take seconds.
@@ -30,8 +31,8 @@ def check(
     skip_unlabelled: bool = False,
 ) -> dict[str, Any]:
     """Reads every file. `problems` would stop training; `notes` would not. `sheet` gets a contact sheet."""
-    parallel.cache_compilations()
-    dataset = Dataset(data, fundus, foreground, skip_unlabelled, strict=False)
+    compile_cache.enable()
+    dataset = Dataset(data, DataOptions(fundus, foreground, skip_unlabelled=skip_unlabelled), strict=False)
     found: dict[str, Any] = {"images": len(dataset), "problems": dataset.problems, "notes": dataset.notes}
     if not len(dataset):
         return files.stamp("check", found)
@@ -101,7 +102,8 @@ def _contact_sheet(dataset: Dataset, captions: dict[int, str]) -> Image.Image:
     """Each photo as it will be read, with its label in green and what lies outside its FOV in blue."""
 
     def cell(index: int) -> Image.Image:
-        photo, label, region = dataset[index]
+        example = dataset[index]
+        photo, label, region = example.photo, example.label, example.region
         marked = overlay(photo, label)
         picture = Image.fromarray(
             marked if region is None else np.where(region[..., None], marked, np.array([30, 40, 90], np.uint8))

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from etils import epath
 from ml_collections import ConfigDict
 
-from rsnet import files, settings
 from rsnet.data import layouts
 from rsnet.errors import RsnetError
+from rsnet.runtime import files, settings
 from rsnet.training.segmentation import Trainer
 
 

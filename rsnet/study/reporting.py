@@ -9,8 +9,9 @@ import jinja2
 from etils import epath
 from matplotlib.figure import Figure
 
-from rsnet import files
 from rsnet.evaluation.pictures import BIN_COLOURS, ERROR_COLOURS
+from rsnet.runtime import files
+from rsnet.runtime.tables import to_csv
 from rsnet.study.results import Arm, read_study
 from rsnet.study.tables import make_tables, spread
 
@@ -26,7 +27,7 @@ def report(directory: files.PathLike, out: files.PathLike | None = None) -> epat
     folder = epath.Path(directory) / "report" if out is None else epath.Path(out)
     tables = make_tables(study)
     for table in tables:
-        files.write_csv(folder / f"{table.name}.csv", table.numbers())
+        files.write_bytes(folder / f"{table.name}.csv", to_csv(table.numbers()))
     files.write_bytes(folder / "tables.md", "\n".join(table.markdown() for table in tables).encode())
     files.write_bytes(folder / "tables.tex", "\n".join(table.latex() for table in tables).encode())
     chart = _chart(study)

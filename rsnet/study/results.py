@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rsnet import files
 from rsnet.errors import RsnetError
 from rsnet.evaluation import metrics
 from rsnet.evaluation.counts import Counts
-from rsnet.workdir import Workdir
+from rsnet.runtime import files
+from rsnet.runtime.workdir import Workdir
 
 
 def counts_of(image: dict[str, Any]) -> Counts:

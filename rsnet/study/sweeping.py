@@ -1,6 +1,5 @@
 """Runs a study, and leaves one result file per run."""
 
-import dataclasses
 import logging
 import time
 from collections.abc import Mapping
@@ -12,18 +11,20 @@ from etils import epath
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from rsnet import files, parallel, settings
-from rsnet.checkpoints import Checkpoint
+from rsnet import parallel
 from rsnet.data import images, splits
-from rsnet.data.dataset import Cache, Dataset, Example
+from rsnet.data.dataset import Cache, Dataset, Example, open_dataset
+from rsnet.data.options import DataOptions
 from rsnet.errors import InterruptedRunError, RsnetError, raise_all
 from rsnet.evaluation import pictures
 from rsnet.evaluation.evaluate import DEFAULT_WIDTHS, tally_model
 from rsnet.inference.model import Model
+from rsnet.runtime import files, settings
+from rsnet.runtime.checkpoints import Checkpoint
+from rsnet.runtime.workdir import Workdir
 from rsnet.study.plan import Run, plan, take_shard
 from rsnet.training import runs as run_records
 from rsnet.training import segmentation
-from rsnet.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
@@ -93,13 +94,13 @@ class _Shared:
         self._cache = Cache()
 
     def open(self, run: Run) -> tuple[Dataset, Cache]:
-        options = run.config.data
-        key = run.set_name, options.fundus, options.foreground, options.skip_unlabelled
+        options = DataOptions.from_config(run.config.data)
+        key = run.set_name, options
         if key != self._data_key or run.config.input != self._input:
             self._input, self._cache = run.config.input, Cache()
         if key != self._data_key:
             self._data_key, self._dataset = key, RsnetError(f"{run.data} has the problems named above")
-            self._dataset = segmentation.open_dataset(run.data, run.config)
+            self._dataset = open_dataset(run.data, options)
         if isinstance(self._dataset, RsnetError):
             raise self._dataset
         return self._dataset, self._cache
@@ -124,7 +125,7 @@ def _score(
 
     scoring_from = time.monotonic()
     tally = tally_model(model, dataset, scored, inspect=save_close_up)
-    subject, inputs = splits.subjects(dataset), model.design.preprocessing
+    subject, inputs = splits.subjects(dataset), model.spec.preprocessing
     steps = np.diff([0, *(row["step"] for row in progress.history)])
     rows = [
         {
@@ -145,7 +146,7 @@ def _score(
         "baseline": run.baseline,
         "scored": run.scored,
         "config": run.config.to_dict(),
-        "design": dataclasses.asdict(model.design),
+        "design": model.spec.to_json(),
         "threshold": model.threshold,
         "parameters": int(parameter_overview.count_parameters(model.members[0]["params"])),
         "devices": parallel.describe_devices(),

@@ -5,9 +5,9 @@ import json
 import math
 import time
 
-from rsnet import files
 from rsnet.errors import RsnetError
-from rsnet.workdir import Workdir
+from rsnet.runtime import files
+from rsnet.runtime.workdir import Workdir
 
 History = list[dict[str, float]]
 _FLUSH_SECONDS = 5

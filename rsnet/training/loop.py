@@ -20,11 +20,12 @@ from jaxtyping import Array, PyTree
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from rsnet import checkpoints, parallel
-from rsnet.checkpoints import Checkpoint
+from rsnet import parallel
 from rsnet.errors import InterruptedRunError, RsnetError
+from rsnet.runtime import checkpoints
+from rsnet.runtime.checkpoints import Checkpoint
+from rsnet.runtime.workdir import Workdir
 from rsnet.training.logs import Logs, draw_curves
-from rsnet.workdir import Workdir
 
 log = logging.getLogger(__name__)
 Step = Callable[[PyTree, PyTree], tuple[PyTree, dict[str, Array]]]

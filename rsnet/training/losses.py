@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rsnet import parallel
-from rsnet.data.augment import Crop
 from rsnet.ops.fusion import stored
+from rsnet.pipeline.augment import Crop
 
 Maps = Float[Array, "b h w"]
 _SMOOTH = 1e-5
@@ -60,7 +60,7 @@ def soft_skeleton(mask: Maps) -> Maps:
 
 def segmentation_loss(logits: Maps, batch: Crop, weights: LossWeights) -> tuple[Array, Array]:
     """The loss, and the soft Dice."""
-    region, label = batch.region.astype(jnp.float32), batch.label.astype(jnp.float32)
+    region, label = batch.valid.astype(jnp.float32), batch.label.astype(jnp.float32)
     probability, label = jax.nn.sigmoid(logits) * region, label * region
     emphasis = region * (1 + (weights.thin_weight - 1) * batch.thin) if weights.thin_weight != 1 else region
     errors = cross_entropy(logits, label) * emphasis

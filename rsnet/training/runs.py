@@ -6,11 +6,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from rsnet import files, parallel, settings
+from rsnet import parallel
 from rsnet.data.dataset import Dataset
 from rsnet.data.splits import Split
 from rsnet.errors import RsnetError
-from rsnet.workdir import Workdir
+from rsnet.runtime import files, settings
+from rsnet.runtime.workdir import Workdir
 
 _NAMED_CHANGES = 5
 

@@ -10,11 +10,9 @@ from clu import parameter_overview
 from jaxtyping import Array, PyTree
 from ml_collections import ConfigDict
 
-from rsnet import files, parallel, settings
-from rsnet.checkpoints import Checkpoint
-from rsnet.data.augment import Augmentation, Crop, Editor
-from rsnet.data.dataset import Cache, Dataset
-from rsnet.data.pipeline import CropSpec, Pipeline
+from rsnet import parallel
+from rsnet.data.dataset import Cache, Dataset, open_dataset
+from rsnet.data.options import DataOptions
 from rsnet.data.splits import Split, make_split
 from rsnet.errors import RsnetError
 from rsnet.evaluation import metrics, threshold
@@ -22,10 +20,13 @@ from rsnet.evaluation.evaluate import tally_model
 from rsnet.inference.bundle import load_model, seen_images
 from rsnet.inference.model import Model, compute_dtype
 from rsnet.models import Architecture
-from rsnet.training import design as designs
-from rsnet.training import loop, optimizers, runs
+from rsnet.pipeline.augment import Augmentation, Crop, Editor
+from rsnet.pipeline.batches import CropSpec, Pipeline
+from rsnet.runtime import compile_cache, files, settings
+from rsnet.runtime.checkpoints import Checkpoint
+from rsnet.runtime.workdir import Workdir
+from rsnet.training import loop, optimizers, runs, specs
 from rsnet.training.losses import LossWeights, segmentation_loss
-from rsnet.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +39,9 @@ class SegmentationStep:
     def __call__(self, state: PyTree, batch: Crop) -> tuple[PyTree, dict[str, Array]]:
         def objective(params: PyTree) -> tuple[Array, tuple[Array, PyTree]]:
             variables = state["variables"] | {"params": params}
-            logits, updated = self.architecture.build().apply(
-                variables, batch.image, train=True, mutable=["batch_stats"]
-            )
-            losses = [segmentation_loss(logits[..., i], batch, self.weights) for i in range(logits.shape[3])]
+            outputs, updated = self.architecture.training_logits(variables, batch.image, jax.random.key(0))
+            planes = jax.tree.map(lambda part: part[..., 0], batch)
+            losses = [segmentation_loss(logits[..., 0], planes, self.weights) for logits in outputs]
             sides = sum(loss for loss, _ in losses[1:]) / max(len(losses) - 1, 1)
             return losses[0][0] + sides, (losses[0][1], updated)
 
@@ -55,22 +55,13 @@ def first_state(variables: PyTree, config: ConfigDict) -> PyTree:
     return {"variables": variables, "optimizer": optimizers.start(variables["params"], config.train)}
 
 
-def open_dataset(data: files.PathLike | Dataset, config: ConfigDict) -> Dataset:
-    options = config.data
-    return (
-        data
-        if isinstance(data, Dataset)
-        else Dataset(data, options.fundus, options.foreground, options.skip_unlabelled)
-    )
-
-
 class Trainer:
     """What a package can add to a segmenter's run: config fields, a narrower split, edited crops, groups to score."""
 
     defaults = "base"  # The config that has every field.
 
     def check(self, config: ConfigDict) -> None:
-        designs.check_config(config)
+        specs.check_config(config)
 
     def split(self, dataset: Dataset, config: ConfigDict) -> Split:
         options = config.data
@@ -94,7 +85,7 @@ class Trainer:
         checked = settings.load(config, overrides, self.defaults)
         self.check(checked)
         parallel.batch_slots(checked.train.batch)
-        dataset = open_dataset(data, checked)
+        dataset = open_dataset(data, DataOptions.from_config(checked.data))
         return run_training(self, checked, dataset, self.split(dataset, checked), Workdir(workdir))[0]
 
 
@@ -115,35 +106,37 @@ def run_training(
     trainer: Trainer, config: ConfigDict, dataset: Dataset, split: Split, workdir: Workdir, cache: Cache | None = None
 ) -> tuple[Model, Checkpoint]:
     """`cache` shares prepared images between runs on one data set."""
-    parallel.cache_compilations()
+    compile_cache.enable()
     parent = load_model(config.train.init_from) if config.train.init_from else None
     if parent and len(parent.members) > 1:
         raise RsnetError(f"{config.train.init_from} is an ensemble; fine-tune one of its runs")
-    design = designs.make_design(config, dataset, split.train)
+    spec = specs.make_spec(config, dataset, split.train)
     if parent:
-        inputs = dataclasses.replace(parent.design.preprocessing, fundus=dataset.is_fundus)
-        design = dataclasses.replace(parent.design, preprocessing=inputs)
-    architecture = design.architecture
+        inputs = dataclasses.replace(parent.spec.preprocessing, fundus=dataset.is_fundus)
+        spec = dataclasses.replace(parent.spec, preprocessing=inputs)
+    architecture = spec.architecture
     crop = config.train.crop * (architecture.fold if config.input.mode == "auto" else 1)
     architecture.check_crop(crop)
     inherited = sorted(parent.learnt_from) if parent else []
     described = runs.describe_split(dataset, split)
     untrained = Model(
-        design, [], config.to_dict(), flips=config.eval.flips, seen=seen_images(described) | {"inherited": inherited}
+        spec, [], config.to_dict(), flips=config.eval.flips, seen=seen_images(described) | {"inherited": inherited}
     )
 
     step = SegmentationStep(architecture, LossWeights(**config.loss))
     dtype = compute_dtype(config.train.precision)
-    spec = CropSpec(crop, architecture.stride, Augmentation(**config.augment), dtype, loop.steps_per_call(config.train))
+    crops = CropSpec(
+        crop, architecture.stride, Augmentation(**config.augment), dtype, loop.steps_per_call(config.train)
+    )
     mark_thin = bool(config.augment.thin_bias or config.loss.thin_weight != 1 or config.loss.skeleton_recall)
-    pipeline = Pipeline(dataset, split.train, design.preprocessing, config, spec, mark_thin, cache)
+    pipeline = Pipeline(dataset, split.train, spec.preprocessing, config, crops, mark_thin, cache)
     task = loop.Task(
         step,
         lambda: first_state(parent.members[0] if parent else architecture.initialise(config.seed), config),
         lambda start: pipeline.batches(start, trainer.editor(dataset, config, split)),
         lambda variables, _: _validate(dataclasses.replace(untrained, members=[variables]), dataset, split.val),
     )
-    record = {"kind": "segmenter", "design": dataclasses.asdict(design), "inherited": inherited}
+    record = {"kind": "segmenter", "design": spec.to_json(), "inherited": inherited}
     with runs.open_run(workdir, config, described, record, trainer.defaults):
         sizes = ", ".join(f"{len(indices)} {name}" for name, indices in split._asdict().items())
         log.info(

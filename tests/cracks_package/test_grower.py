@@ -97,7 +97,7 @@ def test_training_gives_a_model_that_loads_and_grows(cli, crack_set, tmp_path):
     assert (tmp_path / "run/samples/000004.jpg").exists()
     restored = cracks.load_grower(tmp_path / "run")
     restored.save(tmp_path / "saved.rsnet")
-    photo, mask, _ = Dataset(crack_set)[0]
+    photo, (mask,), *_ = Dataset(crack_set)[0]
     results = [model.grow(photo, mask, 3) for model in (restored, cracks.load_grower(tmp_path / "saved.rsnet"))]
     assert results[0].status == "grown" and (results[0].photo == results[1].photo).all()
     with pytest.raises(rsnet.RsnetError, match="not a segmenter"):

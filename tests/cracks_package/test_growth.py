@@ -7,8 +7,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 from skimage.morphology import thin
 
-from cracks import calibration
-from cracks.growth import tips, walk
+from cracks.growth import calibration, tips, walk
 from cracks.severity import Severity, Stages, measure_severity
 from rsnet.ops import bits
 

@@ -10,12 +10,12 @@ from scipy import ndimage
 
 import cracks
 import rsnet
+from cracks.augment.grown import CropGrower
 from cracks.cli import main
-from cracks.crops import CropGrower
 from cracks.demo import draw_crack
 from cracks.severity import Stages
-from rsnet import settings
-from rsnet.data.augment import Crop
+from rsnet.pipeline.augment import Crop
+from rsnet.runtime import settings
 
 SMALL = TINY | {"train.batch": 2, "train.validations": 1, "data.val_fraction": 0, "eval.flips": False}
 SMALL |= {f"generator.model.{name}_widths": (4, 4) for name in ("coarse", "fine", "renderer", "critic")}
@@ -43,12 +43,13 @@ def studied(crack_set, tmp_path_factory):
 def test_a_crop_grows_anew_for_each_key_and_an_empty_one_stays():
     grower = cracks.load_grower()
     photo, mask = draw_crack(0, (96, 96))
-    moments, ones = np.stack([photo.mean(axis=(0, 1)), np.full(3, 30.0)]), np.ones(mask.shape, np.float32)
+    moments, ones = np.stack([photo.mean(axis=(0, 1)), np.full(3, 30.0)]), np.ones((*mask.shape, 1), np.float32)
     image = ((photo - moments[0]) / moments[1]).astype(np.float32)
     editor = jax.device_put(CropGrower.make(grower, grower.stages, "full", 1.0, "brightness"))
     grow = jax.jit(lambda key, label: editor(key, Crop(jax.device_put(image), label, ones, ones, ones), moments, 1.0))
     first, second, empty = (
-        jax.device_get(grow(jax.random.key(seed), label * ones)) for seed, label in ((0, mask), (1, mask), (0, 0))
+        jax.tree.map(np.squeeze, jax.device_get(grow(jax.random.key(seed), label * ones)))
+        for seed, label in ((0, mask[..., None]), (1, mask[..., None]), (0, 0))
     )
     for crop in (first, second):
         grown = crop.label > 0.5

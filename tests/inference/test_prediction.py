@@ -11,9 +11,9 @@ from helpers import photo, save
 
 import rsnet
 from rsnet.data import synthetic
-from rsnet.data.preprocessing import Preprocessing
 from rsnet.inference import model as prediction
 from rsnet.models import NETWORKS, Architecture
+from rsnet.pipeline.preprocessing import Preprocessing
 
 PHOTO, LABEL = synthetic.draw_vessels(50, 96)
 
@@ -24,7 +24,7 @@ def model(trained):
 
 
 def with_input(model, **fields):
-    return dataclasses.replace(model, design=dataclasses.replace(model.design, preprocessing=Preprocessing(**fields)))
+    return dataclasses.replace(model, spec=dataclasses.replace(model.spec, preprocessing=Preprocessing(**fields)))
 
 
 def test_a_restored_model_segments_a_new_photo(model):
@@ -55,7 +55,7 @@ def test_flips_and_ensembles_average(model):
     np.testing.assert_allclose(
         dataclasses.replace(plain, flips=True).probabilities(square), np.mean(flipped, axis=0), atol=1e-4
     )
-    other = dataclasses.replace(plain, members=[model.design.architecture.initialise(1)])
+    other = dataclasses.replace(plain, members=[model.spec.architecture.initialise(1)])
     both = dataclasses.replace(plain, members=plain.members + other.members)
     np.testing.assert_allclose(both.probabilities(square), (flipped[0] + other.probabilities(square)) / 2, atol=1e-5)
 
@@ -130,7 +130,7 @@ def check_parity(model, path):
         expected = model.probabilities(pixels, region)
         assert np.abs(probability - expected).mean() < 5e-4 and np.abs(probability - expected).max() < 0.05
         np.testing.assert_array_equal(mask, probability >= model.threshold)
-    lit = PHOTO.any(axis=2) if model.design.preprocessing.fundus else None
+    lit = PHOTO.any(axis=2) if model.spec.preprocessing.fundus else None
     assert np.abs(session.run(None, {"image": PHOTO})[0] - model.probabilities(PHOTO, lit)).mean() < 5e-4
 
 
@@ -159,6 +159,6 @@ def test_onnx_for_every_architecture(model, tmp_path, name):
         lambda moments: moments / 6, weights["batch_stats"]
     )  # Or the signal dies out.
     check_parity(
-        dataclasses.replace(model, design=prediction.Design(architecture, Preprocessing()), members=[weights]),
+        dataclasses.replace(model, spec=prediction.ModelSpec(architecture, Preprocessing()), members=[weights]),
         tmp_path / "a.onnx",
     )

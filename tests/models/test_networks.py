@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal
 
-from rsnet import settings
 from rsnet.models import NETWORKS, Architecture, convolution, fused, heads, winograd
 from rsnet.models.blocks import ConvNormRelu
 from rsnet.models.features import Features
+from rsnet.runtime import settings
 
 random = np.random.default_rng(0)
 

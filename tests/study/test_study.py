@@ -8,7 +8,7 @@ from helpers import TINY, label, photo, save
 from ml_collections import ConfigDict
 
 import rsnet
-from rsnet import settings
+from rsnet.runtime import settings
 from rsnet.study import compare, tables
 from rsnet.study.results import read_study
 

@@ -9,11 +9,11 @@ import pytest
 from helpers import TINY, flags, label, photo, save
 
 import rsnet
-from rsnet import checkpoints, settings
-from rsnet.data.augment import Crop
+from rsnet.pipeline.augment import Crop
+from rsnet.runtime import checkpoints, settings
+from rsnet.runtime.workdir import Workdir
 from rsnet.training import optimizers
 from rsnet.training.losses import LossWeights, cross_entropy, segmentation_loss
-from rsnet.workdir import Workdir
 
 EVERY_LOG = TINY | {"train.save_seconds": 0}
 
@@ -124,7 +124,7 @@ def test_fine_tuning_starts_from_a_bundle(trained, vessels, tmp_path):
         tmp_path / "run",
         TINY | {"train.init_from": str(bundle), "train.learning_rate": 1e-4, "model.widths": (4, 4)},
     )
-    assert tuned.design.architecture.widths == (8, 16) and rsnet.evaluate(tuned, vessels)["pooled"]["dice"] > 0.75
+    assert tuned.spec.architecture.widths == (8, 16) and rsnet.evaluate(tuned, vessels)["pooled"]["dice"] > 0.75
 
 
 def test_the_optimiser_is_optax_adamw():

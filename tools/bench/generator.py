@@ -10,9 +10,10 @@ from bench.timing import Rows, median_ms, once
 from cracks.demo import draw_crack
 from cracks.gan import examples, training
 from cracks.gan.step import GanStep, LossWeights, Networks
-from rsnet import parallel, settings
-from rsnet.data.augment import Crop
+from rsnet import parallel
 from rsnet.inference.model import compute_dtype
+from rsnet.pipeline.augment import Crop
+from rsnet.runtime import settings
 from rsnet.training import loop
 
 _CONFIG = settings.load(training.DEFAULTS, defaults=training.DEFAULTS)
@@ -24,7 +25,9 @@ def _start() -> tuple[GanStep, Any, examples.Example]:
     step = GanStep(Networks.from_config(_CONFIG.model, compute_dtype("auto")), LossWeights(**_CONFIG.loss))
     drawn = [draw_crack(seed, (_CONFIG.train.crop,) * 2) for seed in range(_CONFIG.train.batch)]
     photos, masks = (np.stack(part)[None].astype(np.float32) for part in zip(*drawn, strict=True))
-    crops = Crop((photos - photos.mean()) / 48, masks, np.ones_like(masks), masks, masks)
+    crops = Crop(
+        (photos - photos.mean()) / 48, *(plane[..., None] for plane in (masks, np.ones_like(masks), masks, masks))
+    )
     with jax.default_device(jax.devices("cpu")[0]):
         batch = jax.jit(examples.make_examples)(crops, np.arange(len(drawn)), 0, 0)
         return step, *jax.device_get((training.first_state(step, _CONFIG), batch))

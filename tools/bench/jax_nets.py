@@ -10,13 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from bench.timing import WIDTHS, Rows, first_weights, host_peak_mb, hrf_photo, median_ms, once, random_batch, train_name
-from rsnet import parallel, settings
-from rsnet.data.augment import Augmentation, Crop
+from rsnet import parallel
 from rsnet.data.dataset import Dataset
-from rsnet.data.pipeline import CropSpec, Pipeline
-from rsnet.data.preprocessing import Preprocessing
-from rsnet.inference.model import Design, Model, compute_dtype, forward
+from rsnet.inference.model import Model, compute_dtype, forward
+from rsnet.inference.spec import ModelSpec
 from rsnet.models import Architecture
+from rsnet.pipeline.augment import Augmentation, Crop
+from rsnet.pipeline.batches import CropSpec, Pipeline
+from rsnet.pipeline.preprocessing import Preprocessing
+from rsnet.runtime import settings
 from rsnet.training import loop, segmentation
 from rsnet.training.losses import LossWeights
 
@@ -53,7 +55,9 @@ def _least_work(pixels: int, element_bytes: int) -> tuple[float, float]:
 def train(_data: Path, shape: list[int]) -> Rows:
     trainer, dtype = _Trainer(), jnp.dtype(compute_dtype("auto"))
     images, labels = (part.astype(dtype)[None, None] for part in random_batch(shape))
-    batch = parallel.shard(Crop(images, labels, np.ones_like(labels), labels, labels))
+    batch = parallel.shard(
+        Crop(images, *(plane[..., None] for plane in (labels, np.ones_like(labels), labels, labels)))
+    )
     loss, first = once(lambda: float(parallel.unreplicate(trainer(batch))["loss"].compute()))
     yield None
     ms = median_ms(lambda: trainer(batch), jax.block_until_ready)
@@ -72,7 +76,7 @@ def train(_data: Path, shape: list[int]) -> Rows:
 
 def predict(data: Path) -> Rows:
     photo, weights = hrf_photo(data), first_weights()
-    model = Model(Design(PAPER, Preprocessing()), [weights], settings.read("vessels/paper"))
+    model = Model(ModelSpec(PAPER, Preprocessing()), [weights], settings.read("vessels/paper"))
     probability, first = once(lambda: model.probabilities(photo))
     tile, on_device = (
         jnp.asarray(random_batch([1, 1280, 1280])[0].astype(compute_dtype("auto"))),

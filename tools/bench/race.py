@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from bench.timing import Rows
-from rsnet import settings
-from rsnet.data.augment import Augmentation
 from rsnet.data.dataset import Dataset
-from rsnet.data.pipeline import CropSpec, Pipeline
-from rsnet.data.preprocessing import Preprocessing, prepare, standardise
+from rsnet.pipeline.augment import Augmentation
+from rsnet.pipeline.batches import CropSpec, Pipeline
+from rsnet.pipeline.preprocessing import Preprocessing, prepare, standardise
+from rsnet.runtime import settings
+from rsnet.runtime.workdir import Workdir
 from rsnet.training import segmentation
-from rsnet.workdir import Workdir
 
 _BUDGETS = (500, 750, 1120, 1690, 2530, 3800)
 _GOAL = 0.80

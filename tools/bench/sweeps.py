@@ -15,9 +15,9 @@ from ml_collections import ConfigDict
 
 import rsnet
 from bench.timing import Rows, once
-from rsnet import settings
 from rsnet.data.dataset import Dataset
 from rsnet.data.splits import make_split
+from rsnet.runtime import settings
 
 _SCALES, _FOLDS, _CROP = {"half": 0.5, "quarter": 0.25}, 2, 128
 
@@ -91,7 +91,7 @@ def pytorch(data: Path, steps: int, batch: int, mode: str) -> Rows:
             step(*crops(pool))
         net, dices = torch_twin.fold_batch_norm(net), []
         for index in split.test:
-            (_, label, region), x = dataset[index], prepared[index][None, :3]
+            (_, (label,), region, _), x = dataset[index], prepared[index][None, :3]
             with torch.no_grad(), torch.autocast(device, torch.bfloat16, enabled="bf16" in mode):
                 small = net(functional.pad(x, (0, -x.shape[3] % 16, 0, -x.shape[2] % 16))).sigmoid()
             small = small[None, :, : x.shape[2], : x.shape[3]]

@@ -1,4 +1,4 @@
-"""Turns a config's `input` and `model` sections into a design."""
+"""Turns a config's `input` and `model` sections into a `ModelSpec`."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,10 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rsnet.data.dataset import Dataset
-from rsnet.data.preprocessing import Preprocessing
 from rsnet.errors import RsnetError
-from rsnet.inference.model import Design
+from rsnet.inference.spec import ModelSpec
 from rsnet.models import Architecture
+from rsnet.pipeline.preprocessing import Preprocessing
 
 _POSITIONS_PER_WIDTH = 2.6  # Between the best settings for CHASE_DB1 and HRF in the recipe study.
 
@@ -32,7 +32,7 @@ def check_config(config: ConfigDict) -> None:
         raise RsnetError("every loss has a weight of 0; set loss.bce or loss.dice")
 
 
-def make_design(config: ConfigDict, dataset: Dataset, training: Sequence[int]) -> Design:
+def make_spec(config: ConfigDict, dataset: Dataset, training: Sequence[int]) -> ModelSpec:
     inputs = config.input
     scale, fold = inputs.scale, inputs.fold if inputs.mode == "fold" else 1
     if inputs.mode == "auto":
@@ -40,7 +40,7 @@ def make_design(config: ConfigDict, dataset: Dataset, training: Sequence[int]) -
     preprocessing = Preprocessing(
         scale, inputs.size, inputs.diameter, inputs.mode == "blur", dataset.is_fundus, inputs.contrast
     )
-    return Design(
+    return ModelSpec(
         Architecture(config.model.name, config.model.widths, fold, config.model.deep_supervision), preprocessing
     )
 

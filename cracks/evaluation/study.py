@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from cracks.crops import CropGrower
+from cracks.augment.grown import CropGrower
 from cracks.gan import training as gan
 from cracks.gan.layers import STRIDE
 from cracks.grower import Grower, load_grower
 from cracks.severity import Severity, Stages, measure_set, training_indices
-from rsnet import files, settings
 from rsnet.data.dataset import Dataset
 from rsnet.data.splits import Split
 from rsnet.errors import InUseError, RsnetError, unknown
 from rsnet.inference.model import Model
+from rsnet.runtime import files, settings
+from rsnet.runtime.workdir import Workdir
 from rsnet.study.sweeping import sweep
 from rsnet.training.segmentation import Trainer
-from rsnet.workdir import Workdir
 
 log = logging.getLogger(__name__)
 _CHOICES = {

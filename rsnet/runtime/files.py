@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import csv
 import io
 import json
 import os
@@ -10,7 +9,7 @@ import uuid
 import zipfile
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -29,6 +28,11 @@ class Source(Protocol):
     """A file, or a record that stands for one. `str()` names it in messages."""
 
     def read_bytes(self) -> bytes: ...
+
+
+def absolute(path: PathLike) -> epath.Path:
+    """The path without links or relative parts. One in a bucket stays as it is: `resolve` would make it local."""
+    return epath.Path(path) if "://" in os.fspath(path) else epath.Path(os.path.realpath(path))
 
 
 def read_bytes(source: Source) -> bytes:
@@ -72,18 +76,6 @@ def read_json(path: epath.Path, kind: str) -> dict[str, Any]:
         return check_stamp(kind, json.loads(read_bytes(path)), path)
     except ValueError as error:
         raise RsnetError(f"{path}: damaged ({error})") from error
-
-
-def write_csv(path: epath.Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Writes rows for a spreadsheet. Text that it would run as a formula gets a leading apostrophe."""
-
-    def as_text(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
-
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerows(map(as_text, line) for line in [*rows[:1], *(row.values() for row in rows)])
-    write_bytes(path, text.getvalue().encode())
 
 
 def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int = THREADS) -> Iterator[R | RsnetError]:

@@ -35,6 +35,8 @@ class Preprocessing:
     blur: bool = False  # Grows the shrunken photo back to its own size.
     fundus: bool = False  # Estimates a field of view where none is given.
     contrast: str = "spread"  # What pixels are divided by: the photo's "spread", or its "brightness".
+    channels: int = 3
+    bits: int = 8
 
     def scaled_size(self, native: Size, diameter: int) -> Size:
         scale = self.diameter / diameter if self.diameter else self.scale

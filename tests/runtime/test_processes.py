@@ -13,8 +13,8 @@ from faults import launch, wait_for_checkpoint
 from helpers import TINY, flags
 
 import rsnet
-from rsnet import checkpoints
-from rsnet.workdir import Workdir
+from rsnet.runtime import checkpoints
+from rsnet.runtime.workdir import Workdir
 
 SLOW = TINY | {"train.steps": 300, "train.log_every": 10, "train.save_seconds": 0}
 

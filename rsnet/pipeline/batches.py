@@ -18,12 +18,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 from ml_collections import ConfigDict
 
-from rsnet import files, parallel
-from rsnet.data import augment
+from rsnet import parallel
 from rsnet.data.dataset import Cache, Dataset
-from rsnet.data.preprocessing import Preprocessing, prepare
 from rsnet.errors import RsnetError
 from rsnet.ops.tiles import round_up
+from rsnet.pipeline import augment
+from rsnet.pipeline.preprocessing import Preprocessing, prepare
+from rsnet.runtime import files
 
 _WORD_BYTES = 4
 
@@ -158,7 +159,7 @@ class Pipeline:
 
     def _prepare(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         def make() -> tuple[np.ndarray, np.ndarray]:
-            photo, label, region = self._dataset[index]
+            photo, (label,), region, _ = self._dataset[index]
             words, moments, (height, width), _ = prepare(self._preprocessing, photo, region, label, self._mark_thin)
             return np.asarray(words)[:height, :width], np.asarray(moments)
 

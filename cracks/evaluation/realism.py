@@ -15,12 +15,13 @@ from cracks.gan.layers import Critic
 from cracks.grower import METHODS, load_grower
 from cracks.severity import STAGES, measure_set, measure_severity, select, training_indices
 from cracks.synthesis import GrowerSource
-from rsnet import files
 from rsnet.data import splits
 from rsnet.data.dataset import Dataset
 from rsnet.data.masks import Mask, outline_length
-from rsnet.evaluation.centreline import trace
+from rsnet.data.options import DataOptions
 from rsnet.models.weights import initialise
+from rsnet.morphometry.centreline import trace
+from rsnet.runtime import files
 
 _SAMPLES = 100  # Per transition: a few sources are each grown several times.
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -65,7 +66,7 @@ def quality(
     data: files.PathLike, *, model: GrowerSource = None, split: str = "test", seed: int = 0, foreground: str = ""
 ) -> dict[str, Any]:
     """Grows the sources of `split` through each transition, with each method. Real masks are the training split's."""
-    grower, dataset = load_grower(model), Dataset(data, "no", foreground)
+    grower, dataset = load_grower(model), Dataset(data, DataOptions("no", foreground))
     stage_of = [grower.stages.stage(found) for found in measure_set(dataset, range(len(dataset)))]
     chosen, subject = select(dataset, split), splits.subjects(dataset)
     masks, photos = [], []
@@ -83,7 +84,8 @@ def quality(
         for method in METHODS:
 
             def grow(number: int, method: str = method, later: int = later, jobs: list = jobs) -> tuple[Any, ...]:
-                photo, label, _ = dataset[jobs[number][0]]
+                example = dataset[jobs[number][0]]
+                photo, label = example.photo, example.label
                 # Evenly spread quantiles take the luck of the draw out of the targets' mean.
                 quantile = (number + 0.5) * _GOLDEN_RATIO % 1
                 grown = grower.grow(photo, label, later, (seed, *jobs[number]), method, quantile)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
-from rsnet.data import preprocessing
-from rsnet.data.preprocessing import REGION_BIT, SKELETON_BIT, THIN_BIT
+from rsnet.pipeline import preprocessing
+from rsnet.pipeline.preprocessing import REGION_BIT, SKELETON_BIT, THIN_BIT
 
 Fetch = Callable[[Int[Array, "*shape"], Int[Array, "*shape"]], UInt32[Array, "*shape"]]
 _CANDIDATE_CENTRES = 256
@@ -33,11 +33,11 @@ class Augmentation:
 
 
 class Crop(NamedTuple):
-    image: Float[Array, "*batch h w 3"]
-    label: Float[Array, "*batch h w"]
-    region: Float[Array, "*batch h w"]  # Where the loss counts.
-    thin: Float[Array, "*batch h w"]
-    skeleton: Float[Array, "*batch h w"]
+    image: Float[Array, "*batch h w channels"]
+    label: Float[Array, "*batch h w classes"]
+    valid: Float[Array, "*batch h w 1"]  # Where the loss counts.
+    thin: Float[Array, "*batch h w classes"]
+    skeleton: Float[Array, "*batch h w classes"]
 
 
 class Editor(Protocol):
@@ -92,7 +92,8 @@ def cut(
     image, label = preprocessing.standardise(words, moments), preprocessing.soft_label(words)
     if is_warped:
         image, label = _interpolate(fetch, rows, columns, moments)
-    region, thin, skeleton = (preprocessing.flag(words, bit) for bit in (REGION_BIT, THIN_BIT, SKELETON_BIT))
+    region, thin, skeleton = (preprocessing.flag(words, bit)[..., None] for bit in (REGION_BIT, THIN_BIT, SKELETON_BIT))
+    label = label[..., None]
     if edit is not None:
         crop = Crop(image, label, region, thin, skeleton)
         image, label, region, thin, skeleton = edit(jax.random.fold_in(draw_key, 99), crop, moments, 1 / zoom)
@@ -111,7 +112,7 @@ def cut(
     if settings.noise:
         grain = preprocessing.colour(jax.random.bits(noise_key, shape))  # One random word serves three channels.
         image += settings.noise * next(draws) * 3**0.5 * (grain / 127.5 - 1)
-    return Crop(image * region[..., None], label, region, thin, skeleton)
+    return Crop(image * region, label, region, thin, skeleton)
 
 
 def _daylight(key: PRNGKeyArray, shape: tuple[int, int], strength: float) -> Float[Array, "h w"]:

@@ -16,8 +16,8 @@ import orbax.checkpoint as ocp
 from etils import epath
 from flax import serialization, traverse_util
 
-from rsnet import files
 from rsnet.errors import RsnetError
+from rsnet.runtime import files
 
 log = logging.getLogger(__name__)
 _KEPT = 2

@@ -11,15 +11,15 @@ from cracks.gan.step import Networks
 from cracks.grower import Grower
 from cracks.severity import STAGES, Severity, Stages, severity_of
 from rsnet import ops
-from rsnet.data.augment import Crop
 from rsnet.ops.tiles import round_up
+from rsnet.pipeline.augment import Crop
 
 _LEAST_THICKENING = 1.2
 
 
 @flax.struct.dataclass
 class CropGrower:
-    """An `rsnet.data.augment.Editor`. A crop with no crack, or with one as thick as every target, stays as it is."""
+    """An `augment.Editor`. A crop with no crack, or with one as thick as every target, stays as it is."""
 
     variables: PyTree
     targets: Float[Array, "n 3"]  # Severities to grow to.
@@ -39,7 +39,8 @@ class CropGrower:
 
     def __call__(self, key: PRNGKeyArray, crop: Crop, moments: Float[Array, "2 3"], magnification: Array) -> Crop:
         target_key, length_key, shape_key, paint_key = jax.random.split(key, 4)
-        mask, inside, size = crop.label > 0.5, crop.region > 0.5, jnp.array(crop.label.shape)
+        mask, inside = crop.label[..., 0] > 0.5, crop.valid[..., 0] > 0.5
+        size = jnp.array(mask.shape)
         source = Severity(*(jnp.maximum(value, 1e-6) for value in severity_of(mask, inside)))
         is_thicker = self.targets[:, 1] * magnification > _LEAST_THICKENING * source.half_thickness
         drawn = Severity(*self.targets[(is_thicker + jax.random.uniform(target_key, is_thicker.shape)).argmax()])
@@ -59,6 +60,8 @@ class CropGrower:
             colour = (image * grown[..., None]).sum(axis=(0, 1)) / jnp.maximum(grown.sum(), 1)
             image = (image - added * colour) * jax.lax.rsqrt((1 - added) * (1 + added * colour**2))
 
-        thin, skeleton = (mark.astype(jnp.float32) for mark in (ops.width_bins(grown) == 1, ops.skeletonize(grown)))
-        edited = Crop(image, jnp.maximum(crop.label, grown), crop.region, thin, skeleton)
+        thin, skeleton = (
+            mark[..., None].astype(jnp.float32) for mark in (ops.width_bins(grown) == 1, ops.skeletonize(grown))
+        )
+        edited = Crop(image, jnp.maximum(crop.label, grown[..., None]), crop.valid, thin, skeleton)
         return jax.tree.map(lambda new, old: jnp.where(mask.any() & is_thicker.any(), new, old), edited, crop)

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import psutil
 from etils import epath
 
-from rsnet import files
 from rsnet.errors import InUseError, RsnetError
+from rsnet.runtime import files
 
 _RENEW_SECONDS = 15
 _EXPIRE_SECONDS = 90

@@ -9,15 +9,16 @@ from jaxtyping import ArrayLike
 from PIL import Image
 from scipy import ndimage, spatial
 
-from rsnet import files, parallel
 from rsnet.data import images, masks, naming
 from rsnet.data.dataset import align
 from rsnet.errors import RsnetError, raise_all
 from rsnet.evaluation import pictures
-from rsnet.evaluation.centreline import Centreline, trace
 from rsnet.evaluation.counts import Widths
 from rsnet.evaluation.evaluate import DEFAULT_WIDTHS
+from rsnet.morphometry.centreline import Centreline, trace
 from rsnet.ops import BIN_NAMES
+from rsnet.runtime import compile_cache, files
+from rsnet.runtime.tables import to_csv
 
 Measures = dict[str, float | str | None]
 _SHADES = ("#5b8cff", "#27c4e8", "#3ee08f", "#c6ef34", "#ffc226", "#ff7326", "#ff2e63")
@@ -38,7 +39,7 @@ def measure(
     mask: ArrayLike, pixel_size: str | None = None, fov: ArrayLike | None = None, widths: Widths = DEFAULT_WIDTHS
 ) -> Measures:
     """Measures one mask, in pixels or in the unit of `pixel_size` ("0.1mm"). Density is the share of `fov`."""
-    parallel.cache_compilations()
+    compile_cache.enable()
     structure = masks.from_array(mask, "mask")
     region = None if fov is None else align(np.asarray(fov) != 0, structure.shape, "fov", "mask")
     structure = structure if region is None else structure & region
@@ -78,7 +79,7 @@ def measure_files(
 ) -> list[Measures]:
     """A row per mask. `out` gets `measures.csv` and a picture of each mask coloured by width."""
     pixel = parse_pixel_size(pixel_size)
-    parallel.cache_compilations()
+    compile_cache.enable()
     found, problems = naming.expand_all(inputs)
     given = {epath.Path(path) for path in inputs}
     paths = [path for path in found if path in given or naming.suffix_role(path) not in ("picture", "probability")]
@@ -101,7 +102,7 @@ def measure_files(
 
     rows = files.map_all(measure_one, paths)
     if out is not None:
-        files.write_csv(epath.Path(out) / "measures.csv", rows)
+        files.write_bytes(epath.Path(out) / "measures.csv", to_csv(rows))
     return rows
 
 

@@ -1,21 +1,18 @@
-"""What the `rsnet` and `cracks` command lines share: common options, printing, and the handling of errors."""
+"""A command-line program: its sub-commands, its process settings and its exit status."""
 
 import argparse
 import ctypes
 import glob
-import json
 import logging
 import os
 import platform
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from rsnet.errors import InterruptedRunError, RsnetError
 
 Parser = argparse.ArgumentParser
 Arguments = argparse.Namespace
-DATA_HELP = "a folder of images and masks, a CSV list, or tfds:NAME"
 _GRAPH_FLAGS = "--xla_gpu_enable_command_buffer=+CONVOLUTION --xla_gpu_command_buffer_scheduling_mode=CONCURRENT"
 _TRY_AGAIN = 75  # EX_TEMPFAIL: schedulers can requeue on it.
 
@@ -87,55 +84,3 @@ def tune_process(is_one_host: bool = True) -> None:
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.
         for option, value in ((trim_threshold, 2**30), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
-
-
-def add_run_options(parser: Parser, config: str) -> None:
-    parser.add_argument("--config", default=config, help=f"a shipped name or a file (default: {config})")
-    parser.add_argument("--data", required=True, help=DATA_HELP)
-    parser.add_argument("--workdir", required=True, help="where the run is kept; repeat the command to resume")
-    parser.epilog = "Change any config field with --config.NAME=VALUE."
-    hosts = parser.add_argument_group("several hosts")
-    hosts.add_argument("--distributed", action="store_true", help="join the Slurm, Open MPI or Cloud TPU cluster")
-    hosts.add_argument("--coordinator", default="", metavar="HOST:PORT", help="or name process 0's address")
-    hosts.add_argument("--processes", type=int, help="with --coordinator: how many there are")
-    hosts.add_argument("--process", type=int, help="with --coordinator: this one's number, from 0")
-
-
-def add_sweep_options(parser: Parser, config: str) -> None:
-    add_run_options(parser, config)
-    parser.add_argument("--shard", default="0/1", metavar="I/N", help="run part I of N, counted from 0")
-    parser.add_argument("--dry-run", action="store_true", help="list the runs and their state")
-
-
-def run_sweep(sweep: Callable[..., Mapping[str, str]], args: Arguments) -> None:
-    states = sweep(args.config, args.data, args.workdir, args.overrides, shard=args.shard, dry_run=args.dry_run)
-    print_table([{"run": name, "state": state} for name, state in states.items()])
-
-
-def add_json_option(parser: Parser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-
-
-def add_foreground_option(parser: Parser, default: str | None = "") -> None:
-    text = "for ambiguous masks: dark, bright, nonzero, or values such as 2 or '#ff0000'"
-    parser.add_argument("--foreground", default=default, help=text)
-
-
-def print_json(content: Mapping[str, Any]) -> None:
-    print(json.dumps(content, indent=1, allow_nan=False))
-
-
-def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
-    def as_text(cell: Any) -> str:
-        return (
-            "n/a"
-            if cell is None
-            else f"{cell:.{4 if abs(cell) < 10 else 1}f}"
-            if isinstance(cell, float)
-            else str(cell)
-        )
-
-    lines = [[as_text(cell) for cell in line] for line in [*rows[:1], *(row.values() for row in rows)]]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())

@@ -3,12 +3,12 @@
 from typing import Any
 
 from cracks.severity import Stages, measure_set, training_indices
-from rsnet import files
 from rsnet.data.dataset import Dataset
 from rsnet.evaluation import metrics, threshold
 from rsnet.evaluation.evaluate import open_for, select, tally_model
 from rsnet.inference.bundle import ModelSource
 from rsnet.inference.predict import configure
+from rsnet.runtime import files
 
 _SHOWN = ("dice", "precision", "sensitivity", "two_class_iou")
 

@@ -1,0 +1,1 @@
+"""Changes a segmenter's training crops on the device."""

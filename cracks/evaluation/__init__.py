@@ -1,0 +1,1 @@
+"""How real the grown cracks are, and whether they help a segmenter."""

@@ -1,0 +1,1 @@
+"""Paints masks into photos."""

@@ -1,0 +1,1 @@
+"""From a mask to lengths, widths and shapes."""

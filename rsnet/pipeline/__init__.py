@@ -1,0 +1,1 @@
+"""From (photo, label) pairs to batches on the devices."""

@@ -1,0 +1,1 @@
+"""What every command stands on: settings, plug-ins, safe writes, the run directory and checkpoints."""
