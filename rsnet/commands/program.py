@@ -8,6 +8,7 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Sequence
+from importlib import metadata
 
 from rsnet.errors import InterruptedRunError, RsnetError
 
@@ -20,6 +21,7 @@ _TRY_AGAIN = 75  # EX_TEMPFAIL: schedulers can requeue on it.
 class Program:
     def __init__(self, name: str, description: str) -> None:
         self._parser = Parser(prog=name, description=description, allow_abbrev=False)
+        self._parser.add_argument("--version", action="version", version=f"{name} {metadata.version('rsnet')}")
         self._commands = self._parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(self, name: str, action: Callable[[Arguments], None]) -> Parser:
@@ -52,6 +54,15 @@ class Program:
         except KeyboardInterrupt:
             return 130
         return 0
+
+
+def add_cluster_options(parser: Parser) -> None:
+    """Lets a command run on several hosts. `Program.run` joins them before the command starts."""
+    hosts = parser.add_argument_group("several hosts")
+    hosts.add_argument("--distributed", action="store_true", help="join the Slurm, Open MPI or Cloud TPU cluster")
+    hosts.add_argument("--coordinator", default="", metavar="HOST:PORT", help="or name process 0's address")
+    hosts.add_argument("--processes", type=int, help="with --coordinator: how many there are")
+    hosts.add_argument("--process", type=int, help="with --coordinator: this one's number, from 0")
 
 
 def _take_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -18,7 +18,19 @@ from etils import epath
 from rsnet.errors import RsnetError, raise_all
 
 PathLike = str | os.PathLike[str]
-FORMAT_VERSION = 1
+# The version that each stored format is written in. Raise one when older releases could misread the new content.
+VERSIONS = {
+    "bundle": 1,
+    "checkpoint": 1,
+    "grower": 1,
+    "manifest": 1,
+    "onnx": 1,
+    "result": 1,
+    "run": 1,
+    "scores": 1,
+    "split": 1,
+}
+FORMAT_VERSION = VERSIONS["manifest"]
 THREADS = min(16, os.cpu_count() or 1)
 T = TypeVar("T")
 R = TypeVar("R")
@@ -55,15 +67,19 @@ def write_bytes(path: epath.Path, content: bytes) -> None:
 
 
 def stamp(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
-    """Marks stored content with its format and version."""
-    return {"format": f"rsnet.{kind}", "version": FORMAT_VERSION, **content}
+    """Marks stored content with its format and version. A format that `VERSIONS` does not list is at version 1."""
+    return {"format": f"rsnet.{kind}", "version": VERSIONS.get(kind, 1), **content}
 
 
 def check_stamp(kind: str, content: Any, origin: object) -> dict[str, Any]:
+    """Returns `content` if it is a `kind` in a version that this release reads. Errors name `origin`."""
     if not isinstance(content, dict) or content.get("format") != f"rsnet.{kind}":
         raise RsnetError(f"{origin}: not an rsnet {kind} file")
-    if content["version"] > FORMAT_VERSION:
-        raise RsnetError(f"{origin}: {kind} format {content['version']} needs a newer rsnet")
+    version = content.get("version")
+    if type(version) is not int or version < 1:
+        raise RsnetError(f"{origin}: damaged: its format version is {version!r}, not a whole number from 1")
+    if version > VERSIONS.get(kind, 1):
+        raise RsnetError(f"{origin}: {kind} format {version} needs a newer rsnet")
     return content
 
 
