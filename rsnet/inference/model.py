@@ -20,7 +20,7 @@ from rsnet.data.masks import Mask
 from rsnet.inference.spec import ModelSpec
 from rsnet.models import Architecture
 from rsnet.ops import resizing, tiles
-from rsnet.pipeline import preprocessing
+from rsnet.pipeline import contrast, preprocessing
 
 T = TypeVar("T")
 MAX_TILE = 1536
@@ -83,10 +83,11 @@ class Model:
         dtype = compute_dtype(self.config["train"]["precision"])
         rows, columns = (tiles.plan_tiles(side, MAX_TILE) for side in words.shape)
         passes = list(itertools.product(self._on_device, FLIPS if self.flips else FLIPS[:1]))
+        is_local = self.spec.preprocessing.contrast == "local"
         total = jnp.zeros(words.shape)
         for (top, down), (left, across) in itertools.product(zip(*rows, strict=True), zip(*columns, strict=True)):
             for variables, flip in passes:
-                tile = _cut(words, moments, (top, left), flip, (len(down), len(across)), dtype)
+                tile = _cut(words, moments, (top, left), flip, (len(down), len(across)), dtype, is_local)
                 logits = forward(self.spec.architecture, variables, tile)
                 total = _blend(total, logits, (top, left), flip, down / len(passes), across)
         del words
@@ -103,7 +104,7 @@ def _flip(tile: Array, flip: tuple[bool, bool]) -> Array:
     return jnp.flip(tile, [axis for axis in (0, 1) if flip[axis]])
 
 
-@functools.partial(jax.jit, static_argnames=("flip", "shape", "dtype"))
+@functools.partial(jax.jit, static_argnames=("flip", "shape", "dtype", "is_local"))
 def _cut(
     words: UInt32[Array, "h w"],
     moments: Array,
@@ -111,8 +112,13 @@ def _cut(
     flip: tuple[bool, bool],
     shape: tuple[int, int],
     dtype: str,
+    is_local: bool,
 ) -> Float[Array, "1 tile_h tile_w 3"]:
-    return preprocessing.standardise(_flip(lax.dynamic_slice(words, corner, shape), flip), moments).astype(dtype)[None]
+    tile = _flip(lax.dynamic_slice(words, corner, shape), flip)
+    if is_local:
+        region = preprocessing.flag(tile, preprocessing.REGION_BIT)[..., None]
+        return contrast.standardise(preprocessing.colour(tile) / 255, region).astype(dtype)[None]
+    return preprocessing.standardise(tile, moments).astype(dtype)[None]
 
 
 @functools.partial(jax.jit, static_argnames="flip", donate_argnames="total")

@@ -41,6 +41,18 @@ def linear_taps(source: int, target: int, padded: int | None = None) -> Taps:
     )
 
 
+def covering_taps(source: int, target: int, padded: int | None = None) -> Taps:
+    """Like `linear_taps`, but each output adds up the inputs whose centres it covers, or takes the nearest one.
+
+    Every input reaches an output, so a line one pixel wide survives any shrinking.
+    """
+    index, weight = map(np.asarray, linear_taps(source, target, padded))
+    outputs = np.arange(index.shape[1])
+    is_covered = (2 * index + 1) * target // (2 * source) == outputs
+    is_nearest = (2 * outputs + 1) * source // (2 * target) == index
+    return Taps(index, ((is_covered | is_nearest) & (weight > 0)).astype(np.float32))
+
+
 @jax.jit
 def resample(image: Shaped[ArrayLike, "h w *c"], rows: Taps, columns: Taps) -> Float[Array, "h_out w_out *c"]:
     """Applies taps to both axes."""

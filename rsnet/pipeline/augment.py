@@ -1,20 +1,22 @@
 """Cuts one augmented crop from a prepared image, on the device."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
-from rsnet.pipeline import preprocessing
+from rsnet import ops
+from rsnet.pipeline import contrast, extras, preprocessing
 from rsnet.pipeline.preprocessing import REGION_BIT, SKELETON_BIT, THIN_BIT
 
 Fetch = Callable[[Int[Array, "*shape"], Int[Array, "*shape"]], UInt32[Array, "*shape"]]
 _CANDIDATE_CENTRES = 256
-_SHADOW_GRIDS = (2, 5, 12, 32)  # Random values along a crop's side, for each octave.
+_MARKED_FROM = 0.3  # Below a half, because a shrunken line covers only part of a pixel.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Augmentation:
     shadows: float = 0.0
     label_bias: float = 0.0
     thin_bias: float = 0.0
+    extra: Any = ()  # The config's entries by key. They are held as a tuple of `Extra`, in the keys' sorted order.
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.extra, tuple):
+            found = (extras.Extra.from_config(f"augment.extra.{key}", self.extra[key]) for key in sorted(self.extra))
+            object.__setattr__(self, "extra", tuple(found))
 
 
 class Crop(NamedTuple):
@@ -62,6 +70,8 @@ def cut(
     is_whole: bool,
     settings: Augmentation,
     edit: Callable[..., Crop] | None = None,
+    is_local: bool = False,
+    is_marked: bool = False,
 ) -> Crop:
     """`fetch(rows, columns)` gives the image's words, and zero outside it."""
     draw_key, centre_key, noise_key = jax.random.split(key, 3)
@@ -90,19 +100,24 @@ def cut(
 
     words = fetch(jnp.round(rows).astype(int), jnp.round(columns).astype(int))
     image, label = preprocessing.standardise(words, moments), preprocessing.soft_label(words)
+    marks = words
     if is_warped:
-        image, label = _interpolate(fetch, rows, columns, moments)
-    region, thin, skeleton = (preprocessing.flag(words, bit)[..., None] for bit in (REGION_BIT, THIN_BIT, SKELETON_BIT))
-    label = label[..., None]
+        image, label, marks = _interpolate(fetch, rows, columns, moments, zoom, settings.zoom)
+    region = preprocessing.flag(words, REGION_BIT)[..., None]
+    thin, skeleton = (preprocessing.flag(marks, bit)[..., None] for bit in (THIN_BIT, SKELETON_BIT))
+    crop = Crop(image, label[..., None], region, thin, skeleton)
     if edit is not None:
-        crop = Crop(image, label, region, thin, skeleton)
-        image, label, region, thin, skeleton = edit(jax.random.fold_in(draw_key, 99), crop, moments, 1 / zoom)
+        crop = edit(jax.random.fold_in(draw_key, 99), crop, moments, 1 / zoom)
 
-    if settings.shadows:
-        black = -moments[0] / moments[1]
-        image = (
-            black + (image - black) * _daylight(jax.random.fold_in(draw_key, 98), shape, settings.shadows)[..., None]
-        )
+    image, label = crop.image, crop.label
+    if settings.shadows or settings.extra or is_local:
+        pixels = (image * moments[1] + moments[0]) / 255
+        if settings.shadows:
+            pixels, _ = extras.shadows(jax.random.fold_in(draw_key, 98), pixels, label, settings.shadows)
+        for number, extra in enumerate(settings.extra, 100):
+            pixels, label = extra(jax.random.fold_in(draw_key, number), pixels, label)
+        image = contrast.standardise(pixels, region) if is_local else (pixels * 255 - moments[0]) / moments[1]
+    crop = _follow_label(crop, label) if is_marked and label is not crop.label else crop._replace(label=label)
     image *= 1 + settings.gain * (2 * next(draws) - 1)
     if settings.colour:
         mixing, shift, slope = (jnp.stack([2 * next(draws) - 1 for _ in range(count)]) for count in (9, 3, 2))
@@ -112,21 +127,7 @@ def cut(
     if settings.noise:
         grain = preprocessing.colour(jax.random.bits(noise_key, shape))  # One random word serves three channels.
         image += settings.noise * next(draws) * 3**0.5 * (grain / 127.5 - 1)
-    return Crop(image * region, label, region, thin, skeleton)
-
-
-def _daylight(key: PRNGKeyArray, shape: tuple[int, int], strength: float) -> Float[Array, "h w"]:
-    """The share of light left by shadows or stains: where fractal noise passes a level, with sharp or soft edges."""
-    finest = _SHADOW_GRIDS[-1]
-    draws = jax.random.uniform(key, (1 + sum(_SHADOW_GRIDS), finest))  # Each further draw would slow compiling.
-    is_drawn, depth, level, roughness, softness = draws[0, :5]
-    grids = jnp.split(12**0.5 * (draws[1:] - 0.5), np.cumsum(_SHADOW_GRIDS[:-1]))
-    field = sum(
-        jax.image.resize(grid[:, : len(grid)], shape, "cubic") * (0.15 + 0.45 * roughness) ** octave
-        for octave, grid in enumerate(grids)
-    )
-    cover = jnp.clip((field - level) * 40 ** (1 - softness) + 0.5, 0, 1)
-    return 1 - (is_drawn < 0.5) * strength * (0.25 + 0.75 * depth) * cover
+    return crop._replace(image=image * region)
 
 
 def _pick_centre(
@@ -142,14 +143,37 @@ def _pick_centre(
 
 
 def _interpolate(
-    fetch: Fetch, rows: Float[Array, "h w"], columns: Float[Array, "h w"], moments: Float[Array, "2 3"]
-) -> tuple[Float[Array, "h w 3"], Float[Array, "h w"]]:
-    top, left = jnp.floor(rows), jnp.floor(columns)
-    image, label = jnp.zeros((*rows.shape, 3)), jnp.zeros(rows.shape)
-    for row in (top, top + 1):
-        for column in (left, left + 1):
-            weight = (1 - jnp.abs(rows - row)) * (1 - jnp.abs(columns - column))
-            words = fetch(row.astype(int), column.astype(int))
-            image += weight[..., None] * preprocessing.standardise(words, moments)
-            label += weight * preprocessing.soft_label(words)
-    return image, label
+    fetch: Fetch,
+    rows: Float[Array, "h w"],
+    columns: Float[Array, "h w"],
+    moments: Float[Array, "2 3"],
+    zoom: Array,
+    largest_zoom: float,
+) -> tuple[Float[Array, "h w 3"], Float[Array, "h w"], UInt32[Array, "h w"]]:
+    """Averages the image and label over each output pixel's area, which is bilinear interpolation unless it shrinks.
+
+    The third result has every flag of the pixels that lie in that area, so that a line one pixel wide cannot vanish.
+    """
+    width = jnp.maximum(zoom, 1)
+    reach, taps = (width + 1) / 2, range(1, math.ceil(largest_zoom) + 2)
+    top, left = jnp.floor(rows - reach), jnp.floor(columns - reach)
+    image, label, flags = jnp.zeros((*rows.shape, 3)), jnp.zeros(rows.shape), jnp.zeros(rows.shape, jnp.uint32)
+    for row, column in itertools.product((top + i for i in taps), (left + i for i in taps)):
+        down, across = (jnp.clip(reach - jnp.abs(offset), 0, 1) for offset in (rows - row, columns - column))
+        words, weight = fetch(row.astype(int), column.astype(int)), down * across / width**2
+        image += weight[..., None] * preprocessing.standardise(words, moments)
+        label += weight * preprocessing.soft_label(words)
+        flags |= jnp.where((down >= 0.5) & (across >= 0.5), words, 0)
+    return image, label, flags
+
+
+def _follow_label(crop: Crop, label: Float[Array, "h w classes"]) -> Crop:
+    """The crop with a new label, and with the thin and skeleton marks of that label if it differs."""
+    masks = jnp.moveaxis(label > _MARKED_FROM, -1, 0)
+    thin, skeleton = jax.vmap(lambda mask: (ops.width_bins(mask) == 1, ops.skeletonize(mask)), out_axes=-1)(masks)
+    is_changed = (label != crop.label).any(axis=(0, 1))
+    return crop._replace(
+        label=label,
+        thin=jnp.where(is_changed, thin, crop.thin),
+        skeleton=jnp.where(is_changed, skeleton, crop.skeleton),
+    )

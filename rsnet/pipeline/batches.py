@@ -48,6 +48,8 @@ class CropSpec(NamedTuple):
     dtype: str
     steps_per_call: int
     deviation: float = 0  # If given, divides pixels in place of each image's own standard deviation.
+    is_local: bool = False
+    is_marked: bool = False
 
 
 @functools.partial(parallel.pmap, in_axes=(0, 0, None, None), static_broadcasted_argnums=(4, 5))
@@ -71,7 +73,18 @@ def _sample(
 
         moments = pool.moments[image].at[1].set(spec.deviation) if spec.deviation else pool.moments[image]
         maybe_edit = None if is_edited is None else edit
-        cut = augment.cut(key, fetch, size, moments, shape, not spec.side, spec.augmentation, maybe_edit)
+        cut = augment.cut(
+            key,
+            fetch,
+            size,
+            moments,
+            shape,
+            not spec.side,
+            spec.augmentation,
+            maybe_edit,
+            spec.is_local,
+            spec.is_marked,
+        )
         return jax.tree.map(lambda part: part.astype(spec.dtype), cut)
 
     def crops(slots: Array, first: Array, is_edited: Array | None = None) -> augment.Crop:
@@ -104,6 +117,7 @@ class Pipeline:
         cache: Cache | None = None,
     ) -> None:
         self._dataset, self._indices, self._preprocessing = dataset, list(indices), preprocessing
+        spec = spec._replace(is_local=preprocessing.contrast == "local", is_marked=mark_thin)
         self._config, self._spec, self._mark_thin, self._cache = config, spec, mark_thin, cache or Cache(0)
         self._slots = parallel.batch_slots(config.train.batch)
         sizes = np.array([preprocessing.working_size(dataset.facts[i][:2], dataset.diameter(i)) for i in indices])

@@ -6,6 +6,7 @@ red, green and blue in bytes 0 to 2, then 5 bits of soft label and the flags bel
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -54,9 +55,11 @@ class Prepared(NamedTuple):
     native_region: Bool[Array, "native_h native_w"]
 
 
-def taps_between(source: Size, target: Size) -> BothTaps | None:
+def taps_between(
+    source: Size, target: Size, make: Callable[..., resizing.Taps] = resizing.linear_taps
+) -> BothTaps | None:
     """Taps from one bucket-padded size to another, or None if the sizes are equal."""
-    rows, columns = (resizing.linear_taps(a, b, tiles.bucket(b)) for a, b in zip(source, target, strict=True))
+    rows, columns = (make(a, b, tiles.bucket(b)) for a, b in zip(source, target, strict=True))
     return None if source == target else (rows, columns)
 
 
@@ -85,6 +88,8 @@ def prepare(
         pixels = _resample_photo(pixels, taps)
     padded_label = None if label is None else jnp.asarray(tiles.pad_to_bucket(label))
     marks = (ops.width_bins(padded_label) == 1, ops.skeletonize(padded_label)) if mark_thin else None
+    if marks and (covering := taps_between(native, size, resizing.covering_taps)):
+        marks = tuple(resizing.resample(mark, *covering) > 0 for mark in marks)
     inside = upload_region(region, native)
     words, moments = _pack(pixels, inside, padded_label, marks, taps_between(native, size), preprocessing.contrast)
     return Prepared(words, moments, size, inside)
@@ -112,9 +117,7 @@ def _pack(
     if label is not None:
         fields[LABEL_SHIFT] = jnp.round(share(label) * float(LABEL_LEVELS))
     if marks is not None:
-        # A line keeps at least its share of a pixel's side when shrunk.
-        kept = 0.5 * min(inside.shape[0] / region.shape[0], 1)
-        fields[THIN_BIT], fields[SKELETON_BIT] = (share(mark) > kept for mark in marks)
+        fields[THIN_BIT], fields[SKELETON_BIT] = marks
     words = functools.reduce(jnp.bitwise_or, (field.astype(jnp.uint32) << shift for shift, field in fields.items()))
     words = jax.lax.optimization_barrier(words)
     # Row sums are exact in integers, which keeps the variance of a flat photo from cancelling to noise.
@@ -122,7 +125,7 @@ def _pack(
     count = jnp.maximum(weight.sum(), 1)
     channels = [((words >> shift) & 255) * weight for shift in (0, 8, 16)]
     mean, square = (jnp.stack([(c**p).sum(axis=1).astype(jnp.float32).sum() for c in channels]) / count for p in (1, 2))
-    if contrast == "brightness":
+    if contrast != "spread":
         return words, jnp.stack([mean, BRIGHTNESS_UNIT * (mean + DARKEST)])
     return words, jnp.stack([mean, jnp.sqrt(jnp.maximum(square - mean**2, 1.0))])
 

@@ -9,6 +9,8 @@ from helpers import label, save
 from rsnet.data import tfds
 from rsnet.data.dataset import Dataset
 from rsnet.data.options import DataOptions
+from rsnet.errors import RsnetError
+from rsnet.pipeline import contrast
 from rsnet.pipeline.augment import Augmentation
 from rsnet.pipeline.batches import CropSpec, Pipeline
 from rsnet.pipeline.preprocessing import Preprocessing, prepare, standardise
@@ -28,10 +30,12 @@ def folder(tmp_path_factory):
     return root
 
 
-def batches(dataset, indices, side, augmentation, start=0, inputs=None, count=4, editor=None, **changes):
+def batches(
+    dataset, indices, side, augmentation, start=0, inputs=None, count=4, editor=None, mark_thin=False, **changes
+):
     config = settings.load("base", {"train.batch": 4, **{f"data.{name}": value for name, value in changes.items()}})
     pipeline = Pipeline(
-        dataset, indices, inputs or Preprocessing(), config, CropSpec(side, 8, augmentation, "float32", 1)
+        dataset, indices, inputs or Preprocessing(), config, CropSpec(side, 8, augmentation, "float32", 1), mark_thin
     )
     assert pipeline.is_resident == (not changes)
     return [
@@ -132,3 +136,66 @@ def test_brightness_contrast_ignores_the_exposure_and_the_rest_of_the_photo():
 
     assert depth_of_line(200, 50) == pytest.approx(depth_of_line(200, 0), abs=1e-4) and depth_of_line(200, 0) < -2
     assert depth_of_line(100, 0) == pytest.approx(depth_of_line(200, 0), rel=0.06)
+
+
+def invert(key, image, label, keep=0.0):
+    return 1 - keep * image, label[:, ::-1]
+
+
+def drop_label(key, image, label):
+    return image
+
+
+def test_extras_see_raw_pixels_and_the_marks_follow_the_label(folder):
+    extra = {"mine": {"name": f"{__name__}:invert", "args": {"keep": 1.0}}}
+    arguments = Dataset(folder, NO_FOV), [3], 32
+    plain, changed = (
+        batches(*arguments, Augmentation(label_bias=1, extra=given), count=1, mark_thin=True)[0]
+        for given in ({}, extra)
+    )
+    np.testing.assert_array_equal(changed.label, plain.label[:, :, ::-1])
+    assert changed.skeleton.any() and (changed.skeleton <= changed.label).all()
+    assert (changed.thin <= changed.label).all() and not (plain.skeleton <= changed.label).all()
+    # The photo is 0 or 255, so inverting it swaps its two standardised values.
+    np.testing.assert_allclose(changed.image + plain.image, plain.image.min() + plain.image.max(), atol=1e-4)
+    with pytest.raises(RsnetError, match=r"augment.extra.bad must return \(image, label\)"):
+        batches(*arguments, Augmentation(extra={"bad": {"name": f"{__name__}:drop_label"}}))
+
+
+@pytest.fixture(scope="module")
+def stripes(tmp_path_factory):
+    """Stripes at the finest pitch, labelled with lines one pixel wide."""
+    root, lines = tmp_path_factory.mktemp("stripes"), np.zeros((120, 120), np.uint8)
+    lines[:, 5::11] = 255
+    save(root / "images/0.png", np.tile(np.uint8([60, 180]), (120, 60)))
+    save(root / "masks/0.png", lines)
+    return Dataset(root, NO_FOV)
+
+
+@pytest.mark.parametrize("scale", [0.5, 0.3])
+def test_marks_survive_shrinking(stripes, scale):
+    crop = batches(stripes, [0], 0, Augmentation(), inputs=Preprocessing(scale), count=1, mark_thin=True)[0]
+    assert (crop.skeleton[:, 16].sum(axis=1) == 11).all() and (crop.thin[:, 16].sum(axis=1) == 11).all()
+
+
+def test_zooming_out_keeps_marks_and_does_not_alias(stripes):
+    shrunk = 0
+    for crop in batches(stripes, [0], 32, Augmentation(zoom=3), count=12, mark_thin=True):
+        for image, truth, skeleton, valid in zip(
+            *(part[:, 16] for part in (crop[0], crop[1], crop[4], crop[2])), strict=True
+        ):
+            lines = np.count_nonzero(np.diff((truth[2:-2] > 0).astype(int)) == 1)
+            assert skeleton.sum() >= lines
+            if lines >= 6 and valid.all():  # Shrunk about twice or more. The stripes began at ±1.
+                shrunk += 1
+                assert np.abs(image[1:-1]).max() < 0.4
+    assert shrunk
+
+
+def test_local_contrast_is_found_from_each_crop(stripes):
+    crop = batches(stripes, [0], 32, Augmentation(), inputs=Preprocessing(contrast="local"), count=1)[0]
+    for image, valid in zip(crop.image, crop.valid > 0, strict=True):
+        pixels = np.where(image[..., 0] > 0, 180, 60).astype(np.float32) / 255
+        np.testing.assert_allclose(
+            image[..., :1], contrast.standardise(pixels[..., None], np.float32(valid[..., None])), atol=1e-3
+        )
