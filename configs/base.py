@@ -1,6 +1,6 @@
 """Every field of a segmenter's config, with its default. Other configs are small changes to this one."""
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 
 def get_config() -> ConfigDict:
@@ -10,7 +10,10 @@ def get_config() -> ConfigDict:
     config.data = data = ConfigDict()
     data.fundus = "auto"  # Whether photos have a field of view: auto, yes or no.
     data.foreground = ""  # For ambiguous masks: dark, bright, nonzero, or values such as "2" or "#ff0000,#00ff00".
-    data.ignore = ""  # Label values, such as "255", whose pixels no loss or score counts.
+    data.ignore = FieldReference("", object)  # Label values, such as 255, whose pixels no loss or score counts.
+    # Several classes, which may overlap, as in {"artery": "#ff0000,#00ff00", "vein": "#0000ff,#00ff00"}. A model's
+    # outputs follow the sorted names.
+    data.classes = {}
     data.negatives = ""  # A folder or a pattern of photos that show no structure, and need no label file.
     data.line_width = 0.0  # How many pixels wide an annotation's polylines are drawn.
     data.skip_unlabelled = False  # Leaves out images that have no label, in place of refusing to start.
@@ -28,10 +31,12 @@ def get_config() -> ConfigDict:
     inputs.size = ()  # (height, width).
     inputs.diameter = 0  # Scales each photo until its field of view is this many pixels wide.
     inputs.fold = 2  # In fold mode, the side of the pixel block that becomes channels.
-    inputs.contrast = "spread"  # Pixels less their mean are divided by the photo's spread, or by its brightness.
+    inputs.contrast = "spread"  # How photos are standardised: spread, brightness or local. See docs/training.md.
 
     config.model = model = ConfigDict()
-    model.name = "unet"  # unet; attention, a residual UNet with gated skips; or sides, which fuses side outputs.
+    # unet; attention, a residual UNet with gated skips; sides, which fuses side outputs; or "module:Class".
+    model.name = "unet"
+    model.args = {}  # Keyword arguments for a network of your own.
     model.widths = (16, 32, 64, 128, 256)
     model.deep_supervision = False  # A UNet's coarser levels also predict, in training.
 
@@ -45,6 +50,7 @@ def get_config() -> ConfigDict:
     augment.shadows = 0.0  # Half of the crops get shadows or stains, which take up to this share of the light.
     augment.label_bias = 0.0  # Share of crops that are centred on the label.
     augment.thin_bias = 0.0  # Share of crops that are centred on a thin structure.
+    augment.extra = {}  # Your own, as in {"vignette": {"name": "module:function", "args": {"strength": 0.2}}}.
 
     config.loss = loss = ConfigDict()
     loss.bce = 1.0
@@ -52,6 +58,7 @@ def get_config() -> ConfigDict:
     loss.thin_weight = 1.0  # How many times a thin label pixel counts in BCE.
     loss.skeleton_recall = 0.0
     loss.cl_dice = 0.0
+    loss.extra = {}  # Your own, as in {"boundary": {"name": "module:function", "weight": 0.5, "args": {}}}.
 
     config.train = train = ConfigDict()
     train.steps = 4000
@@ -59,7 +66,9 @@ def get_config() -> ConfigDict:
     train.crop = 128  # Side, in pixels after resizing (in auto mode, after folding). 0 trains on whole images.
     train.learning_rate = 4e-3  # The peak: a linear warm-up, then a cosine to zero.
     train.warmup = 0.1  # Share of the steps.
-    train.weight_decay = 0.01
+    train.weight_decay = 0.01  # For an optimiser that takes a `weight_decay`.
+    train.optimizer = "adamw"  # optax's, with b2 = 0.99. Or any "module:function", such as "optax:lion".
+    train.optimizer_args = {}  # Its other keyword arguments.
     train.precision = "auto"  # float32, bfloat16, or auto: bfloat16 on accelerators.
     train.init_from = ""  # A model to fine-tune. Its architecture and input settings replace this config's.
     train.validations = 8  # Evenly spaced, the last at the final step.
@@ -70,4 +79,9 @@ def get_config() -> ConfigDict:
     config.eval = evaluation = ConfigDict()
     evaluation.tune_threshold = True  # Picks the threshold with the best validation Dice, in place of 0.5.
     evaluation.flips = False  # Averages predictions over four flips.
-    return config.lock()
+    evaluation.extra = {}  # Your own metrics, as in {"gaps": {"name": "module:function", "args": {}}}.
+
+    config.lock()  # A misspelt field is then an error at once, but not in the sections whose keys are yours.
+    for section in (data.classes, model.args, augment.extra, loss.extra, train.optimizer_args, evaluation.extra):
+        section.unlock()
+    return config

@@ -5,19 +5,15 @@ from collections.abc import Callable, Mapping
 import rsnet
 from rsnet.commands import options
 from rsnet.commands.printing import print_table
-from rsnet.commands.program import Arguments, Parser, Program
+from rsnet.commands.program import Arguments, Parser, Program, add_cluster_options
 
 
 def add_run_options(parser: Parser, config: str) -> None:
     parser.add_argument("--config", default=config, help=f"a shipped name or a file (default: {config})")
-    parser.add_argument("--data", required=True, help=options.DATA_HELP)
+    options.add_data_options(parser)
     parser.add_argument("--workdir", required=True, help="where the run is kept; repeat the command to resume")
     parser.epilog = "Change any config field with --config.NAME=VALUE."
-    hosts = parser.add_argument_group("several hosts")
-    hosts.add_argument("--distributed", action="store_true", help="join the Slurm, Open MPI or Cloud TPU cluster")
-    hosts.add_argument("--coordinator", default="", metavar="HOST:PORT", help="or name process 0's address")
-    hosts.add_argument("--processes", type=int, help="with --coordinator: how many there are")
-    hosts.add_argument("--process", type=int, help="with --coordinator: this one's number, from 0")
+    add_cluster_options(parser)
 
 
 def add_sweep_options(parser: Parser, config: str) -> None:
@@ -27,13 +23,14 @@ def add_sweep_options(parser: Parser, config: str) -> None:
 
 
 def run_sweep(sweep: Callable[..., Mapping[str, str]], args: Arguments) -> None:
-    states = sweep(args.config, args.data, args.workdir, args.overrides, shard=args.shard, dry_run=args.dry_run)
+    data = options.data_source(args)
+    states = sweep(args.config, data, args.workdir, args.overrides, shard=args.shard, dry_run=args.dry_run)
     print_table([{"run": name, "state": state} for name, state in states.items()])
 
 
 def _train(args: Arguments) -> None:
     """Train a segmenter, or resume its training."""
-    rsnet.train(args.config, args.data, args.workdir, args.overrides)
+    rsnet.train(args.config, options.data_source(args), args.workdir, args.overrides)
 
 
 def _sweep(args: Arguments) -> None:

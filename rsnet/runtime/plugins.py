@@ -1,14 +1,33 @@
 """Finds the function or class that a config names, whether it is built in or the user's own."""
 
+import dataclasses
+import importlib.machinery
+import importlib.util
+import inspect
+import pathlib
 import pkgutil
-from collections.abc import Mapping
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from ml_collections import FrozenConfigDict
+
 from rsnet.errors import RsnetError, unknown
+
+_config_folders: list[str] = []
+
+
+def look_in(folder: pathlib.Path) -> None:
+    """Lets `find` import from a config file's folder."""
+    _config_folders.insert(0, str(folder.absolute()))
 
 
 def find(name: str, what: str, built_in: Mapping[str, str] | None = None) -> Any:
     """Imports `module:attribute`.
+
+    A module that is not installed is looked for beside the config file, and then in the working directory.
 
     Args:
         name: `module:attribute`, or a key of `built_in`.
@@ -19,8 +38,79 @@ def find(name: str, what: str, built_in: Mapping[str, str] | None = None) -> Any
     if ":" not in target:
         raise unknown(what, name, [*(built_in or ()), "module:attribute"])
     try:
+        _make_importable(target.split(":")[0].split(".")[0])
         return pkgutil.resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise RsnetError(
-            f"{what}: cannot load {target} ({error}); install it, or add its folder to PYTHONPATH"
-        ) from error
+    except ModuleNotFoundError as error:
+        advice = "install it, put it beside the config file or in the working directory, or set PYTHONPATH"
+        raise RsnetError(f"{what}: cannot load {target} ({error}); {advice}") from error
+    except Exception as error:  # Importing runs the user's code, which can raise anything.
+        raise RsnetError(f"{what}: cannot load {target} ({type(error).__name__}: {error})") from error
+
+
+def _make_importable(package: str) -> None:
+    """Only a folder that holds the named package joins the path, and at its end, so it can shadow nothing."""
+    if package in sys.modules or importlib.util.find_spec(package):
+        return
+    importlib.invalidate_caches()
+    for folder in (*_config_folders, str(pathlib.Path.cwd())):
+        if importlib.machinery.PathFinder.find_spec(package, [folder]):
+            sys.path.append(folder)
+            return
+
+
+@dataclasses.dataclass(frozen=True)
+class Plugin:
+    """A function with the keyword arguments that a config gives it. It is hashable, so `jit` can take it as static."""
+
+    field: str  # Where the config names it, such as "loss.extra.boundary".
+    function: Callable[..., Any]
+    args: FrozenConfigDict = dataclasses.field(default_factory=FrozenConfigDict)
+
+    @classmethod
+    def load(
+        cls, field: str, entry: Mapping[str, Any], parameters: str, built_in: Mapping[str, str] | None = None
+    ) -> "Plugin":
+        """Finds a function, and checks that it can be called as its contract says.
+
+        Args:
+            field: The config field that holds `entry`.
+            entry: The function's `name`, and optionally its `args`.
+            parameters: What the function is given before its `args`, such as "logits, labels, valid".
+            built_in: As for `find`.
+        """
+        if "name" not in entry:
+            raise RsnetError(f'{field} has no name; set {field}.name to "module:function"')
+        function, args = find(entry["name"], f"{field}.name", built_in), FrozenConfigDict(entry.get("args", {}))
+        try:
+            inspect.signature(function).bind(*parameters.split(", "), **args)
+        except TypeError as error:
+            call = ", ".join([parameters, *(f"{key}={value!r}" for key, value in args.items())])
+            raise RsnetError(f"{field}: cannot call {entry['name']}({call}): {error}") from error
+        return cls(field, function, args)
+
+    def __call__(self, *inputs: Any, **more: Any) -> Any:
+        try:
+            return self.function(*inputs, **self.args.to_dict(), **more)
+        except RsnetError:
+            raise
+        except Exception as error:
+            raise failure(self.field, error) from error
+
+
+def load_section(
+    field: str, section: Mapping[str, Any], parameters: str, built_in: Mapping[str, str] | None = None
+) -> dict[str, Plugin]:
+    """The plug-ins of a section such as `eval.extra`, by their sorted keys. The arguments are as for `Plugin.load`."""
+    return {key: Plugin.load(f"{field}.{key}", section[key], parameters, built_in) for key in sorted(section)}
+
+
+def failure(field: str, error: Exception) -> RsnetError:
+    """An error for an exception in a user's code, with the last line of that code that ran."""
+    libraries = (sysconfig.get_path("stdlib"), str(pathlib.Path(__file__).parents[1]))
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [
+        frame for frame in frames if "site-packages" not in frame.filename and not frame.filename.startswith(libraries)
+    ]
+    place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
+    reason = str(error).strip().partition("\n")[0]
+    return RsnetError(f"{field} failed{place}: {type(error).__name__}: {reason}")

@@ -2,19 +2,30 @@
 
 import ast
 import contextlib
+import copy
+import json
 import math
 import pathlib
+import re
 import runpy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib import resources
 from typing import Any, TypeAlias
 
-from ml_collections import ConfigDict
+import numpy as np
+from ml_collections import ConfigDict, FieldReference
 
 from rsnet.errors import RsnetError, unknown
+from rsnet.runtime import plugins
 
 ConfigSource: TypeAlias = str | pathlib.Path | ConfigDict
 Rule = tuple[Callable[[Any], bool], str]
+
+# The keys of these sections are the user's own. A section can lie deeper, as in a study's `run.loss.extra`.
+_OPEN_SECTION = re.compile(
+    r"(\w+\.)*?(?P<kind>data\.classes|model\.args|train\.optimizer_args|(loss|augment|eval)\.extra)(?=\.|$)"
+)
+_FREE_TO_CHANGE = {"train.log_every", "train.save_seconds", "train.profile"}  # They do not affect a run's result.
 
 
 def _one_of(*choices: object) -> Rule:
@@ -38,7 +49,7 @@ _RULES: dict[str, Rule] = {
     "data.val_fraction": _within(0, 0.9),
     "data.resident_mb": _within(1, 8000),
     "input.mode": _one_of("native", "resize", "blur", "fold", "auto"),
-    "input.contrast": _one_of("spread", "brightness"),
+    "input.contrast": _one_of("spread", "brightness", "local"),
     "input.scale": _within(0.01, 4),
     "input.size": (lambda size: len(size) in (0, 2) and _are_counts(size), "(height, width) or ()"),
     "input.fold": _one_of(2, 4, 8),
@@ -62,10 +73,12 @@ _KIND_NAMES = {
     float: "a number",
     str: "text",
     tuple: "a list like (1, 2)",
+    dict: "a dict",
 }
 
 
 def shipped_names() -> list[str]:
+    """The names of the shipped configs, such as `vessels/fast`."""
     return sorted(f"{path.parent.name}/{path.stem}" for path in _shipped_folder().glob("*/[!_]*.py"))
 
 
@@ -73,76 +86,213 @@ def _shipped_folder() -> pathlib.Path:
     return pathlib.Path(str(resources.files("rsnet.configs")))
 
 
-def read(source: ConfigSource) -> dict[str, Any]:
-    """The fields of a config, a config file or a shipped config, unchecked."""
+def load(source: ConfigSource, overrides: Mapping[str, Any] | None = None, defaults: str = "base") -> ConfigDict:
+    """Makes a checked and locked config.
+
+    Args:
+        source: A shipped config's name, a file that defines `get_config()`, or a `ConfigDict`.
+        overrides: Changes to it, nested or by dotted name. A value can be text, as on the command line.
+        defaults: The shipped config that has every field.
+    """
+    return build(read(defaults), read(source, overrides or {}))
+
+
+def parse(source: ConfigSource) -> ConfigDict:
+    """The `ConfigDict` that a shipped name or a file stands for, as its author wrote it."""
     if isinstance(source, ConfigDict):
-        return source.to_dict()
+        return source
     name = str(source)
-    path = _shipped_folder() / f"{name}.py" if name in ("base", "study", *shipped_names()) else pathlib.Path(name)
+    is_shipped = name in ("base", "study", *shipped_names())
+    path = _shipped_folder() / f"{name}.py" if is_shipped else pathlib.Path(name)
     if not path.is_file():
         raise unknown("config or file", name, shipped_names())
+    if not is_shipped:
+        plugins.look_in(path.parent)
     try:
-        return runpy.run_path(str(path))["get_config"]().to_dict()
+        config = runpy.run_path(str(path))["get_config"]()
     except Exception as error:
-        reason = " ".join(str(error).split())
-        raise RsnetError(
-            f"{path}: get_config() must return a ConfigDict; got {type(error).__name__}: {reason}"
-        ) from error
-
-
-def load(source: ConfigSource, overrides: Mapping[str, Any] | None = None, defaults: str = "base") -> ConfigDict:
-    """A checked and locked config: `defaults`, then the fields of `source`, then `overrides` by dotted name."""
-    return build(read(defaults), read(source), overrides or {})
-
-
-def build(defaults: Mapping[str, Any], *changes: Mapping[str, Any]) -> ConfigDict:
-    """Applies nested or dotted `changes` in order. Each must name a field of `defaults` and suit its type."""
-    config, fields = ConfigDict(defaults).lock(), flatten(defaults)
-    for change in changes:
-        for name, value in flatten(change).items():
-            if name not in fields:
-                if _grows_cracks(flatten(change)) and not _grows_cracks(fields):
-                    raise RsnetError("this config grows cracks, so run it with `cracks segment` or `cracks study`")
-                section = [field for field in fields if field.split(".")[0] == name.split(".")[0]]
-                raise unknown("config key", name, section or fields)
-            config.update_from_flattened_dict({name: _convert(name, value, type(fields[name]))})
-    for name, value in flatten(config.to_dict()).items():
-        is_valid, valid = _RULES.get(name) or (_within(0) if type(value) in (int, float) else (lambda _: True, ""))
-        if not is_valid(value):
-            raise RsnetError(f"{name} must be {valid}, not {value!r}")
+        reason = f"{type(error).__name__}: {' '.join(str(error).split())}"
+        raise RsnetError(f"{path}: get_config() must return a ConfigDict; got {reason}") from error
+    if not isinstance(config, ConfigDict):
+        raise RsnetError(f"{path}: get_config() must return a ConfigDict, not a {type(config).__name__}")
     return config
 
 
-def _grows_cracks(fields: Mapping[str, Any]) -> bool:
-    return "grow.method" in fields or "run.grow.method" in fields
+def read(source: ConfigSource, *changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a config after `changes`, as nested dicts that are not checked yet.
+
+    A field that the config ties to another with `get_ref` follows the changes, unless they set it too.
+    """
+    config = copy.deepcopy(parse(source))
+    references = dict(_references(config))
+    changed = [pair for change in changes for pair in _changed_fields(change)]
+    for name, value in changed:
+        if name in references:
+            with contextlib.suppress(RsnetError):  # `build` reports a value of the wrong type.
+                references[name].set(_convert(name, value, type(references[name].get())), type_safe=False)
+    fields = flatten(config.to_dict())
+    for name, value in changed:
+        _assign(fields, name, value)
+    return _nest(fields)
 
 
-def flatten(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def build(defaults: Mapping[str, Any], *changes: Mapping[str, Any]) -> ConfigDict:
+    """Applies nested or dotted `changes` in order, and checks and locks the result.
+
+    Outside the open sections, each change must name a field of `defaults` and suit its type.
+    """
+    fields = flatten(defaults)
+    for change in changes:
+        for name, value in _changed_fields(change):
+            section = _OPEN_SECTION.match(name)
+            if section and section[0] in _sections(fields):
+                _assign(fields, name, value)
+            elif name in fields:
+                fields[name] = _convert(name, value, type(fields[name]))
+            elif value != {}:
+                raise _unknown_key(name, fields)
     for name, value in fields.items():
-        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
-    return flat
-
-
-def _convert(name: str, given: Any, kind: type) -> Any:
-    value = given
-    if isinstance(value, str) and kind is not str:
-        with contextlib.suppress(ValueError, SyntaxError):
-            value = ast.literal_eval(value.capitalize() if kind is bool else value)
-    if (kind, type(value)) in ((tuple, list), (float, int)):
-        value = kind(value)
-    if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
-        raise RsnetError(f"{name} must be {_KIND_NAMES[kind]}, not {given!r}")
-    return value
+        if section := _OPEN_SECTION.match(name):
+            fields[name] = _open_value(name, value, section)
+            continue
+        is_valid, valid = _RULES.get(name) or (_within(0) if type(value) in (int, float) else (lambda _: True, ""))
+        if not is_valid(value):
+            raise RsnetError(f"{name} must be {valid}, not {value!r}")
+    return ConfigDict(_nest(fields)).lock()
 
 
 def differences(stored: Mapping[str, Any], config: ConfigDict) -> list[str]:
-    """How `config` differs from stored, dotted fields in ways that would change a run's result."""
-    before = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-    after = flatten(config.to_dict())
-    names = sorted((before.keys() | after.keys()) - {"train.log_every", "train.save_seconds", "train.profile"})
+    """How `config` differs from a run's stored config, in ways that would change the run's result.
+
+    A field that only one of them has belongs to another release, and is no difference. In an open section it is one.
+    """
+    before, after = ({name: _plain(value) for name, value in flatten(own).items()} for own in (stored, config))
+    own_keys = {name for name, value in [*before.items(), *after.items()] if _OPEN_SECTION.match(name) and value != {}}
+    shared = {name for name in before.keys() & after.keys() if not _OPEN_SECTION.match(name)}
     return [
         f"{name} was {before.get(name)!r}, now {after.get(name)!r}"
-        for name in names
+        for name in sorted((shared | own_keys) - _FREE_TO_CHANGE)
         if before.get(name) != after.get(name)
     ]
+
+
+def flatten(fields: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[str, Any]:
+    """Nested fields by dotted name. An empty section becomes a field whose value is `{}`."""
+    flat: dict[str, Any] = {}
+    for name, value in fields.items():
+        if isinstance(value, Mapping | ConfigDict):
+            flat |= flatten(value, f"{prefix}{name}.") or {f"{prefix}{name}": {}}
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    # In this order, an empty section comes before any key that was added to it.
+    for name in sorted(flat, key=lambda name: name.split(".")):
+        *path, key = name.split(".")
+        section = nested
+        for part in path:
+            section = section.setdefault(part, {})
+            if not isinstance(section, dict):
+                raise RsnetError(f"{name} cannot be set, since {part} is a value and not a section")
+        section[key] = copy.copy(flat[name])
+    return nested
+
+
+def _sections(flat: Mapping[str, Any]) -> set[str]:
+    return {section[0] for section in map(_OPEN_SECTION.match, flat) if section}
+
+
+def _references(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, FieldReference]]:
+    for name, value in config.items(preserve_field_references=True):
+        if isinstance(value, ConfigDict):
+            yield from _references(value, f"{prefix}{name}.")
+        elif isinstance(value, FieldReference):
+            yield f"{prefix}{name}", value
+
+
+def _changed_fields(change: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """An open section has no default to give a value's type, so text under a dotted name is read as a literal."""
+    for name, given in change.items():
+        section = _OPEN_SECTION.match(name)
+        is_literal = section and isinstance(given, str)
+        value = _from_text(given) if is_literal else given
+        if section and section["kind"] == "data.classes" and not isinstance(value, Mapping | None):
+            value = given  # Label values stay as they were typed.
+        yield from flatten({name: value}).items()
+
+
+def _assign(flat: dict[str, Any], name: str, value: Any) -> None:
+    """Sets a field. In an open section, `{}` empties a dict, and None removes a class or a plug-in."""
+    section = _OPEN_SECTION.match(name)
+    if not section:
+        if value != {} or not any(field.startswith(f"{name}.") for field in flat):
+            flat[name] = value
+        return
+    for field in [field for field in flat if f"{field}.".startswith(f"{name}.")]:
+        del flat[field]
+    flat.setdefault(section[0], {})
+    is_entry = not section["kind"].endswith("args") and name.rpartition(".")[0] == section[0]
+    if value is not None or not is_entry:
+        flat[name] = value
+
+
+def _unknown_key(name: str, fields: Mapping[str, Any]) -> RsnetError:
+    path = name.split(".")
+    for depth in range(len(path) - 1, 0, -1):
+        if neighbours := [field for field in fields if field.split(".")[:depth] == path[:depth]]:
+            if depth == len(path) - 1:
+                return unknown("config key", name, neighbours)
+            break
+    else:
+        depth, neighbours = 0, list(fields)
+    valid = dict.fromkeys(".".join(field.split(".")[: depth + 1]) for field in neighbours)
+    error = unknown("config key", ".".join(path[: depth + 1]), valid)
+    return RsnetError(f"{error}. If the config is for another command, its docstring names that command")
+
+
+def _from_text(text: str) -> Any:
+    try:
+        return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _convert(name: str, given: Any, kind: type) -> Any:
+    value = _plain(_from_text(given) if isinstance(given, str) and kind is not str else given)
+    if type(value) is int and kind in (float, str):
+        value = kind(value)
+    if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
+        raise RsnetError(f"{name} must be {_KIND_NAMES.get(kind, kind.__name__)}, not {given!r}")
+    return value
+
+
+def _plain(value: Any) -> Any:
+    """Lists become tuples, and NumPy's numbers become Python's."""
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
+
+
+def _open_value(name: str, given: Any, section: re.Match[str]) -> Any:
+    """A checked value of an open section."""
+    value, kind, path = _plain(given), section["kind"], name[section.end() :].split(".")[1:]
+    if not path or (kind.endswith("extra") and path[1:] in ([], ["args"])):
+        return _convert(name, value, dict)
+    if kind == "data.classes":
+        if len(path) > 1 or not re.fullmatch(r"\w[\w -]*", path[0]):
+            raise RsnetError(f"{name}: a class's name goes into file names, so use letters, digits, spaces, _ and -")
+        return ",".join(map(str, value)) if isinstance(value, tuple) else _convert(name, value, str)
+    if kind.endswith("extra") and path[1] != "args":
+        kinds: dict[str, type] = {"name": str, "weight": float} if kind == "loss.extra" else {"name": str}
+        if len(path) > 2 or path[1] not in kinds:
+            raise unknown("config key", name, [f"{section[0]}.{path[0]}.{key}" for key in (*kinds, "args")])
+        return _convert(name, value, kinds[path[1]])
+    try:
+        json.dumps(value)
+    except TypeError as error:
+        raise RsnetError(
+            f"{name} is stored with the run, so it must be a number, text, true, false, None or a list, not {given!r}"
+        ) from error
+    return value

@@ -24,6 +24,7 @@ class LossWeights:
     thin_weight: float = 1.0
     skeleton_recall: float = 0.0
     cl_dice: float = 0.0
+    extra: object = dataclasses.field(default=None, compare=False)
 
 
 def _means(*maps: Maps) -> Array:

@@ -50,9 +50,7 @@ def open_run(
 def refuse_changes(
     workdir: Workdir, config: ConfigDict, split: Mapping[str, Any] | None, defaults: str = "base"
 ) -> None:
-    # Fields that are newer than the run take their defaults.
-    stored = settings.flatten(settings.read(defaults)) | settings.flatten(files.read_json(workdir.run, "run")["config"])
-    changes = settings.differences(stored, config)
+    changes = settings.differences(files.read_json(workdir.run, "run")["config"], config)
     if split and not changes and workdir.split.exists():
         before, after = (
             {row["name"]: row for row in s["images"]} for s in (files.read_json(workdir.split, "split"), split)
