@@ -30,7 +30,7 @@ def _stages(args: Arguments) -> None:
 
 def _train(args: Arguments) -> None:
     """Train the generator and the renderer, or resume their training."""
-    cracks.train(args.config, args.data, args.workdir, args.overrides)
+    cracks.train(args.config, options.data_source(args), args.workdir, args.overrides)
 
 
 def _grow(args: Arguments) -> None:
@@ -59,7 +59,7 @@ def _quality(args: Arguments) -> None:
 
 def _segment(args: Arguments) -> None:
     """Train a segmenter, with cracks grown in its batches."""
-    cracks.segment(args.config, args.data, args.workdir, args.overrides)
+    cracks.segment(args.config, options.data_source(args), args.workdir, args.overrides)
 
 
 def _evaluate(args: Arguments) -> None:

@@ -116,7 +116,7 @@ def synthesize(
                 "source": sample.name,
                 "seed": " ".join(map(str, own_seed)),
             }
-            rows.append(paths | origin | _describe(grower, grown) | {"version": files.FORMAT_VERSION})
+            rows.append(paths | origin | _describe(grower, grown) | {"version": files.VERSIONS["manifest"]})
             if grown.status != "grown":
                 break
         return rows

@@ -74,10 +74,8 @@ def _has_earlier_twin(points: Int[Array, "n 2"], distance: int) -> Bool[Array, "
     return jnp.tril(jnp.abs(points[:, None] - points).max(axis=2) < distance, -1).any(axis=1)
 
 
-def _wander(
-    crack: Words, size: Int[Array, " 2"], start: Int[Array, " 2"], heading: Array, kicks: Float[Array, " steps"]
-) -> tuple[Int[Array, "steps 2"], Bool[Array, " steps"], Bool[Array, " steps"]]:
-    """One walker's whole path, which steps it could take, and which lie outside the crack."""
+def deviations(kicks: Float[Array, " steps"]) -> Float[Array, " steps"]:
+    """The angle by which a walker departs from its first heading at each step, given a random kick per step."""
 
     def turn(carry: tuple[Array, Array], kick: Array) -> tuple[tuple[Array, Array], Array]:
         deviation, rate = carry
@@ -85,7 +83,14 @@ def _wander(
         deviation = jnp.clip((1 - _PULL) * deviation + rate, -1.3, 1.3)  # It never turns back on itself.
         return (deviation, rate), deviation
 
-    angles = heading + lax.scan(turn, (jnp.zeros(()), jnp.zeros(())), kicks, unroll=8)[1]
+    return lax.scan(turn, (jnp.zeros(()), jnp.zeros(())), kicks, unroll=8)[1]
+
+
+def _wander(
+    crack: Words, size: Int[Array, " 2"], start: Int[Array, " 2"], heading: Array, kicks: Float[Array, " steps"]
+) -> tuple[Int[Array, "steps 2"], Bool[Array, " steps"], Bool[Array, " steps"]]:
+    """One walker's whole path, which steps it could take, and which lie outside the crack."""
+    angles = heading + deviations(kicks)
     down, across = jnp.cos(angles), jnp.sin(angles)
     # One pixel along the major axis per step, in fixed point so that rounding can never skip a pixel.
     major = jnp.maximum(jnp.abs(down), jnp.abs(across))
