@@ -78,8 +78,12 @@ def pmap(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 
 
 def mean(tree: PyTree) -> PyTree:
-    """The mean over devices, inside `pmap`."""
-    return lax.pmean(tree, AXIS) if jax.device_count() > 1 else tree
+    """The mean over devices inside `pmap`, and the tree itself outside it."""
+    try:
+        devices = lax.axis_size(AXIS)
+    except NameError:
+        return tree
+    return lax.pmean(tree, AXIS) if devices > 1 else tree
 
 
 def shard(tree: PyTree) -> PyTree:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import errno
 import io
 import json
 import os
@@ -10,6 +11,7 @@ import zipfile
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from glob import escape
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -42,28 +44,93 @@ class Source(Protocol):
     def read_bytes(self) -> bytes: ...
 
 
+def is_remote(path: PathLike) -> bool:
+    """Whether the path is in an object store, which has no links, no renames and no empty folders."""
+    return "://" in os.fspath(path)
+
+
 def absolute(path: PathLike) -> epath.Path:
     """The path without links or relative parts. One in a bucket stays as it is: `resolve` would make it local."""
-    return epath.Path(path) if "://" in os.fspath(path) else epath.Path(os.path.realpath(path))
+    return epath.Path(path if is_remote(path) else os.path.realpath(path))
+
+
+def _store(path: PathLike) -> Any:
+    """The fsspec file system that `epath` uses for a bucket. It retries the requests that fail for a passing reason."""
+    return epath.backend.fsspec_backend.fs(path)
+
+
+@contextlib.contextmanager
+def _explained(path: object, action: str = "") -> Iterator[None]:
+    """Turns a failed operation into a message. The clients of object stores raise many kinds of error."""
+    try:
+        yield
+    except Exception as error:
+        if not (isinstance(error, OSError) or (isinstance(path, os.PathLike) and is_remote(path))):
+            raise
+        reason = os.strerror(errno.ENOENT) if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None)
+        raise RsnetError(f"{action}{path}: {reason or error}") from error
 
 
 def read_bytes(source: Source) -> bytes:
-    try:
+    """The whole content of a file or a record. Raises `RsnetError`, with its name, if it cannot be read."""
+    with _explained(source):
+        if isinstance(source, epath.Path) and is_remote(source):
+            return _store(source).cat_file(str(source))  # This takes one request, and opening the file takes three.
         return source.read_bytes()
-    except OSError as error:
-        raise RsnetError(f"{source}: {error.strerror or error}") from error
 
 
 def write_bytes(path: epath.Path, content: bytes) -> None:
-    partial = path.parent / f".{uuid.uuid4().hex}.partial"
-    try:
+    """Writes a whole file, and makes its folder. The old content stays until the new one is complete."""
+    with _explained(path, "cannot write "):
+        if is_remote(path):
+            _store(path).pipe_file(str(path), content)  # An object appears only when its upload is complete.
+            return
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        raise RsnetError(f"cannot write {path}: {error.strerror or error}") from error
+        partial = path.parent / f".{uuid.uuid4().hex}.partial"
+        try:
+            partial.write_bytes(content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def remove(path: epath.Path) -> None:
+    """Deletes a file, if it exists. In a bucket, `unlink` would read the path as a pattern."""
+    with _explained(path, "cannot delete "), contextlib.suppress(FileNotFoundError):
+        if is_remote(path):
+            _store(path).rm_file(str(path))
+        else:
+            path.unlink()
+
+
+def glob(folder: epath.Path, pattern: str) -> list[epath.Path]:
+    """The sorted paths that match `pattern` in `folder`, whose own name may hold `[`, `*` or `?`."""
+    with _explained(folder):
+        if is_remote(folder):
+            _store(folder).invalidate_cache()  # Other processes may have written since the last listing.
+        return sorted(epath.Path(escape(str(folder))).glob(pattern))
+
+
+def walk(folder: epath.Path) -> list[epath.Path]:
+    """Every file below `folder`, hidden ones too, sorted. Links are followed, unless they lead back up."""
+    if not is_remote(folder):
+        return sorted(_walk_disk(folder, frozenset())) if folder.is_dir() else []
+    scheme = str(folder).partition("://")[0]
+    with _explained(folder):
+        _store(folder).invalidate_cache()
+        # Some tools store an empty object whose name ends in a slash, to stand for a folder.
+        names = [name for name in _store(folder).find(str(folder)) if not name.endswith("/")]
+    return sorted({epath.Path(f"{scheme}://{name}") for name in names} - {folder})
+
+
+def _walk_disk(folder: epath.Path, above: frozenset[epath.Path]) -> Iterator[epath.Path]:
+    real = absolute(folder)
+    if any(inner.is_relative_to(real) for inner in above):
+        return
+    with _explained(folder):
+        paths = list(folder.iterdir())
+    for path in paths:
+        yield from _walk_disk(path, above | {real}) if path.is_dir() else [path]
 
 
 def stamp(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:

@@ -38,7 +38,8 @@ class Workdir:
 
     def runs_below(self, depth: int = 1) -> list["Workdir"]:
         """The run directories, finished or not, exactly `depth` folders down."""
-        markers = (path for name in (self.run.name, self.result.name) for path in self.root.glob("*/" * depth + name))
+        patterns = ["*/" * depth + marker.name for marker in (self.run, self.result)]
+        markers = [path for pattern in patterns for path in files.glob(self.root, pattern)]
         return [Workdir(folder) for folder in sorted({path.parent for path in markers})]
 
     def refuse_foreign_files(self) -> None:
@@ -71,14 +72,14 @@ class Workdir:
         renewer = threading.Thread(target=keep_renewing, daemon=True)
         renewer.start()
         try:
-            for path in self._leases.glob("*.json"):
+            for path in files.glob(self._leases, "*.json"):
                 if path != own:
                     self._clear_if_dead(path)
             yield
         finally:
             released.set()
             renewer.join()
-            own.unlink(missing_ok=True)
+            files.remove(own)
 
     def _clear_if_dead(self, path: epath.Path) -> None:
         try:
@@ -92,7 +93,7 @@ class Workdir:
             advice = f"; if that run is gone, its lease ends within {_EXPIRE_SECONDS} s"
         if is_live:
             raise InUseError(f"{self.root} is in use by process {other['pid']} on {other['host']}{advice}")
-        path.unlink(missing_ok=True)
+        files.remove(path)
 
 
 def _is_running(pid: int, started: float) -> bool:

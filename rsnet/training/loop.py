@@ -39,6 +39,8 @@ class Task:
     init: Callable[[], PyTree]  # The first state: a dict whose "variables" are the weights worth keeping.
     batches: Callable[[int], Iterator[PyTree]]  # From a given step on, with the axes (device, step in call, ...).
     validate: Callable[[PyTree, int], dict[str, float]]  # Scores weights at a step; the highest "dice" is kept.
+    upgrade: Callable[[PyTree], PyTree] = lambda state: state  # Brings an older release's state up to date.
+    upgrade_variables: Callable[[PyTree], PyTree] = lambda variables: variables  # The same, for its best weights.
 
 
 def steps_per_call(settings: ConfigDict) -> int:
@@ -71,7 +73,11 @@ def fit(task: Task, settings: ConfigDict, workdir: Workdir) -> Checkpoint:
         progress = Checkpoint(0, jax.device_get(task.init()))
     elif progress.step < settings.steps:
         log.info("resuming from step %d", progress.step)
-        progress.state = serialization.from_state_dict(task.init(), progress.state)
+        progress.state = serialization.from_state_dict(
+            task.init(), serialization.to_state_dict(task.upgrade(progress.state))
+        )
+    if progress.best:
+        progress.best = task.upgrade_variables(progress.best)
     if progress.step < settings.steps:
         batches = task.batches(progress.step)
         with _deferred_signals() as stop, contextlib.ExitStack() as cleanup:
