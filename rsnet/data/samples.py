@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from rsnet.data.options import DataOptions
 from rsnet.runtime import files
 
 SPLITS = ("train", "val", "test")
@@ -29,3 +30,5 @@ class Listing:
     problems: list[str] = dataclasses.field(default_factory=list)  # These stop training.
     unlabelled: list[str] = dataclasses.field(default_factory=list)  # So do these, unless the user allows them.
     notes: list[str] = dataclasses.field(default_factory=list)
+    rule: list[str] = dataclasses.field(default_factory=list)  # How the files were paired, in words.
+    options: DataOptions | None = None  # What is left of the options for reading pixels, if some chose between files.
