@@ -18,7 +18,7 @@ def add_json_option(parser: Parser) -> None:
 
 
 def add_foreground_option(parser: Parser, default: str | None = "") -> None:
-    text = "for ambiguous masks: dark, bright, nonzero, or values such as 2 or '#ff0000'"
+    text = "for ambiguous labels: dark, bright, nonzero, or values such as 2, '#ff0000' or a class's name"
     parser.add_argument("--foreground", default=default, help=text)
 
 
@@ -30,7 +30,13 @@ def widths(args: Arguments) -> Any:
     return rsnet.Widths(args.bins, args.thin, args.thick)
 
 
+def add_trust_option(parser: Parser) -> None:
+    text = "import the outside code that the model names, which can do anything that you can"
+    parser.add_argument("--trust-code", action="store_true", help=text)
+
+
 def add_model_options(parser: Parser) -> None:
+    add_trust_option(parser)
     parser.add_argument("--threshold", type=float, help="in place of the model's own")
     parser.add_argument(
         "--flips", action=argparse.BooleanOptionalAction, help="average four flips (default: as the model)"
@@ -66,8 +72,8 @@ def data_source(args: Arguments) -> str | Patterns:
     raise RsnetError("give either the data set, or both --images and --labels")
 
 
-def add_reading_options(parser: Parser) -> None:
-    """Adds the options that say what a set's labels mean. `reading_options` reads them."""
+def add_label_options(parser: Parser) -> None:
+    """Adds the options that say what label values mean. `reading_options` reads them."""
     add_foreground_option(parser, None)
     parser.add_argument("--ignore", metavar="VALUES", help="label values, such as 255, whose pixels are not counted")
     parser.add_argument(
@@ -78,6 +84,11 @@ def add_reading_options(parser: Parser) -> None:
         metavar="NAME=VALUES",
         help="one of several classes, such as artery='#ff0000,#00ff00'; repeat it for each",
     )
+
+
+def add_reading_options(parser: Parser) -> None:
+    """Adds the options that say how a data set is read. `reading_options` reads them."""
+    add_label_options(parser)
     parser.add_argument("--line-width", type=float, metavar="PX", help="the width of an annotation's polylines")
     parser.add_argument("--negatives", metavar="PATTERN", help="photos that show no structure, and have no label")
     parser.add_argument("--skip-unlabelled", action="store_true", default=None, help="leave out unlabelled images")
@@ -85,5 +96,5 @@ def add_reading_options(parser: Parser) -> None:
 
 def reading_options(args: Arguments) -> dict[str, Any]:
     """The reading options that were given, by the names of `DataOptions`."""
-    given = pick(args, "foreground", "ignore", "classes", "line_width", "negatives", "skip_unlabelled")
-    return {name: value for name, value in given.items() if value is not None}
+    names = "foreground", "ignore", "classes", "line_width", "negatives", "skip_unlabelled"
+    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
