@@ -11,9 +11,9 @@ import numpy as np
 from etils import epath
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, UInt8
 
-from cracks import growing
 from cracks.gan.step import Networks
-from cracks.growing import METHODS
+from cracks.growth.thicken import METHODS, grow_mask
+from cracks.render.painting import paint
 from cracks.severity import STAGES, Severity, Stages, measure_severity
 from rsnet.data import images, masks
 from rsnet.data.dataset import align
@@ -21,7 +21,6 @@ from rsnet.errors import RsnetError, unknown
 from rsnet.inference import bundle
 from rsnet.inference.model import compute_dtype
 from rsnet.ops import tiles
-from rsnet.pipeline import preprocessing
 from rsnet.runtime import compile_cache, files
 from rsnet.runtime.workdir import Workdir
 
@@ -54,10 +53,20 @@ class Grower:
         method: str = "full",
         quantile: float | None = None,
     ) -> Grown:
-        """The same seed gives the same crack.
+        """Grows a crack to a later stage, in its mask and in its photo.
 
-        `quantile` picks the target, from the stage's smallest crack at 0 to its largest at 1; by default the seed does.
-        For comparisons, `method` can drop the calibration, thicken the `walk` by dilation, or only `dilate`.
+        Args:
+            photo: The photo, (h, w) or (h, w, channels).
+            mask: Its label, (h, w).
+            stage: The stage to grow to, 2 or 3.
+            seed: The same seed gives the same crack, also from `cracks grow`.
+            method: For comparisons, `uncalibrated` is the network alone, `walk` thickens the walk by dilation, and
+                `dilate` does not lengthen.
+            quantile: Picks the target, from the stage's smallest crack at 0 to its largest at 1. By default the
+                seed does.
+
+        Returns:
+            The grown photo and mask, with the severities of the source, the target and the result.
         """
         check_request(stage, method)
         if quantile is not None and not 0 <= quantile <= 1:
@@ -73,11 +82,11 @@ class Grower:
             return Grown(pixels, label, "already at stage" if source.saturation else "empty", source, source, source)
         random = np.random.default_rng(seed)
         target = self.stages.draw_target(source, stage, random.uniform() if quantile is None else quantile)
-        words, moments, (height, width), inside = preprocessing.prepare(preprocessing.Preprocessing(), pixels, None)
+        (height, width), inside = label.shape, tiles.pad_to_bucket(np.ones_like(label))
         shape_key, paint_key = map(jax.random.key, random.integers(2**31, size=2))
         size, padded, shared = np.array(label.shape), tiles.pad_to_bucket(label), (self.networks, self._on_device)
-        grown = growing.grow_mask(*shared, method, shape_key, padded, inside, size, source, target)
-        painted = _paint(*shared, paint_key, words, moments, padded, grown, inside, size, source, target)
+        grown = grow_mask(*shared, method, shape_key, padded, inside, size, source, target)
+        painted = _paint(*shared, paint_key, tiles.pad_to_bucket(pixels), padded, grown, inside, size, source, target)
         grown_label = np.array(grown)[:height, :width]
         return Grown(
             np.array(painted)[:height, :width], grown_label, "grown", source, target, measure_severity(grown_label)
@@ -130,8 +139,7 @@ def _paint(
     networks: Networks,
     variables: PyTree,
     key: PRNGKeyArray,
-    words: Array,
-    moments: Array,
+    photo: UInt8[Array, "h w 3"],
     old: Array,
     new: Array,
     inside: Array,
@@ -139,7 +147,8 @@ def _paint(
     source: Severity,
     target: Severity,
 ) -> UInt8[Array, "h w 3"]:
-    pixels = preprocessing.colour(words)
+    pixels = photo.astype(jnp.float32)
+    mean = pixels.sum(axis=1).sum(axis=0) / size.prod()  # The padding is zero.
     halves = source.half_thickness, target.half_thickness
-    painted = growing.paint(networks, variables, key, pixels, moments[0], old, new, inside, size, halves)
+    painted = paint(networks, variables, key, pixels, mean, old, new, inside, size, halves)
     return jnp.round(painted).astype(jnp.uint8)

@@ -16,7 +16,6 @@ from rsnet.data.masks import Mask
 from rsnet.data.options import DataOptions
 from rsnet.errors import RsnetError
 from rsnet.ops import tiles
-from rsnet.pipeline.preprocessing import upload_region
 from rsnet.runtime import compile_cache, files
 
 STAGES = (1, 2, 3)
@@ -39,7 +38,7 @@ def severity_of(mask: Bool[Array, "h w"], inside: Bool[Array, "h w"]) -> Severit
 
 
 def measure_severity(mask: Mask) -> Severity:
-    inside = upload_region(None, (mask.shape[0], mask.shape[1]))
+    inside = tiles.pad_to_bucket(np.ones_like(mask))
     return Severity(*map(float, jax.device_get(severity_of(tiles.pad_to_bucket(mask), inside))))
 
 

@@ -8,7 +8,8 @@ import pytest
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 _cache = tempfile.TemporaryDirectory(prefix="rsnet-tests-")
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _cache.name)
+os.environ["XDG_CACHE_HOME"] = os.path.join(_cache.name, "home")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(_cache.name, "xla"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)

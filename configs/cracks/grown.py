@@ -27,4 +27,4 @@ def get_config() -> ConfigDict:
     subset.validate_on_rest = False  # The training images that it leaves out join the validation images.
 
     config.generator = {name: part for name, part in generator.get_config().to_dict().items() if name != "data"}
-    return config.lock()
+    return config

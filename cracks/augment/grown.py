@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from cracks import growing
 from cracks.gan.step import Networks
 from cracks.grower import Grower
+from cracks.growth.thicken import grow_mask
+from cracks.render.painting import paint
 from cracks.severity import STAGES, Severity, Stages, severity_of
 from rsnet import ops
 from rsnet.ops.tiles import round_up
@@ -50,9 +51,9 @@ class CropGrower:
             length * drawn.saturation / drawn.length * magnification, drawn.half_thickness * magnification, length
         )
         shared = self.networks, self.variables
-        grown = growing.grow_mask(*shared, self.method, shape_key, mask, inside, size, source, target) & inside
+        grown = grow_mask(*shared, self.method, shape_key, mask, inside, size, source, target) & inside
         photo, halves = crop.image * moments[1] + moments[0], (source.half_thickness, target.half_thickness)
-        pixels = growing.paint(*shared, paint_key, photo, moments[0], mask, grown, inside, size, halves, magnification)
+        pixels = paint(*shared, paint_key, photo, moments[0], mask, grown, inside, size, halves, magnification)
         image = (pixels - moments[0]) / moments[1]
 
         if self.contrast == "spread":  # A larger crack moves the whole photo's mean and widens its spread.

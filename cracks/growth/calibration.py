@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
 from cracks.gan.generator import REACH, Outline, Plane, distance_to
 from cracks.gan.layers import blur
@@ -67,16 +67,3 @@ def fit_scale(at_scale: Callable[[Array], Bool[Array, "h w"]], inside: Bool[Arra
         return log_scale + jnp.where(is_too_large, -0.5, 0.5) / 2**step
 
     return jax.lax.fori_loop(0, _BISECTIONS, bisect, jnp.zeros(()))
-
-
-def deepening(before: Array, after: Array) -> Array:
-    """How much a crack's optical depth grows with its half-thickness. A hairline is pale because it is blurred."""
-    return jnp.maximum((1 + 2 / before**2) / (1 + 2 / after**2), 1)
-
-
-def deepen(colour: Float[Array, " 3"], moments: Float[Array, "2 3"], factor: Array) -> Float[Array, " 3"]:
-    """Raises a standardised colour's brightness, as a share of the photo's mean, to the power `factor`."""
-    mean, deviation = moments
-    pixel = colour * deviation + mean
-    share = jnp.clip(pixel.mean() / (mean.mean() + 1), 1e-3, 1)
-    return (pixel * share ** (factor - 1) - mean) / deviation

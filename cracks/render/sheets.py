@@ -6,24 +6,21 @@ import numpy as np
 from PIL import Image
 
 from cracks.grower import Grower, Grown
+from rsnet.data import images
 from rsnet.data.dataset import Example
 from rsnet.evaluation import pictures
 
 
 def through_stages(grower: Grower, example: Example, stage: int, seed: int) -> list[Grown]:
-    """Stages 2 up to `stage`, each grown from the one before."""
-    steps = [grower.grow(example.photo, example.label, 2, (seed, 2))]
-    if stage == 3:
-        steps.append(grower.grow(steps[0].photo, steps[0].mask, 3, (seed, 3)))
-    return steps
+    """Stages 2 up to `stage`, each as `Grower.grow` gives it for this seed. They share their walks."""
+    return [grower.grow(example.photo, example.label, later, seed) for later in range(2, stage + 1)]
 
 
 def stage_strip(grower: Grower, example: Example, steps: Sequence[Grown]) -> Image.Image:
     """Photos above masks. What each stage added is in colour."""
+    photo = images.conform(example.photo)
     first = grower.stages.stage(steps[0].source)
-    panels = {
-        f"source: stage {first}" if first else "source: no crack": (example.photo, example.label.astype(np.uint8))
-    }
+    panels = {f"source: stage {first}" if first else "source: no crack": (photo, example.label.astype(np.uint8))}
     for stage, step in enumerate(steps, 2):
         if step.status == "grown":
             panels[f"grown to stage {stage}"] = step.photo, step.mask * (np.uint8(2) - example.label)
@@ -31,9 +28,9 @@ def stage_strip(grower: Grower, example: Example, steps: Sequence[Grown]) -> Ima
     return pictures.strip(
         {
             title: Image.fromarray(
-                np.concatenate([photo, pictures.paint(classes, colours, legend=False).convert("RGB")])
+                np.concatenate([pixels, pictures.paint(classes, colours, legend=False).convert("RGB")])
             )
-            for title, (photo, classes) in panels.items()
+            for title, (pixels, classes) in panels.items()
         }
     )
 

@@ -1,24 +1,18 @@
-"""Grows one mask and paints one photo, on the device. Whole photos and training crops both go through here."""
+"""Grows one mask on the device. Whole photos and training crops both go through here."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
-from cracks.gan import generator, renderer
+from cracks.gan import generator
 from cracks.gan.step import Networks
 from cracks.growth import calibration, walk
-from cracks.render import relief
 from cracks.severity import Severity
 from rsnet import ops
 
 METHODS = ("full", "uncalibrated", "walk", "dilate")
-_REPAINT_REACH = 12  # Old crack pixels this near to new ones are painted again, so that no seam runs inside.
-
-
-def _batch_of_one(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[None], tree)
 
 
 @functools.partial(jax.jit, static_argnames=("networks", "method"))
@@ -33,6 +27,10 @@ def grow_mask(
     source: Severity,
     target: Severity,
 ) -> Bool[Array, "h w"]:
+    """Lengthens a crack by walks, and thickens it until it has the severity `target`.
+
+    `inside` marks the real pixels of a padded `mask`, and `size` is their extent. `method` is one of `METHODS`.
+    """
     walk_key, noise_key = jax.random.split(key)
     skeleton, lengthened = ops.skeletonize(mask), mask
     if method != "dilate":
@@ -48,7 +46,7 @@ def grow_mask(
     else:
         before, after = (jnp.stack([s.half_thickness, s.saturation / s.length]) for s in (source, target))
         growth = generator.describe(noise_key, mask, skeleton, before, after)
-        _, fine = networks.generator.apply(variables["generator"], _batch_of_one(growth))
+        _, fine = networks.generator.apply(variables["generator"], jax.tree.map(lambda leaf: leaf[None], growth))
         distance, outline = growth.distance, generator.Outline(fine.radius[0], fine.roughness[0])
         if method == "full":
             outline = calibration.temper(outline, distance, target.half_thickness, size)
@@ -62,32 +60,3 @@ def grow_mask(
         return ops.connected_to(lengthened, mask)
 
     return at_scale(jnp.zeros(()) if method == "uncalibrated" else calibration.fit_scale(at_scale, inside, target))
-
-
-def paint(
-    networks: Networks,
-    variables: PyTree,
-    key: PRNGKeyArray,
-    pixels: Float[Array, "h w 3"],
-    mean: Float[Array, " 3"],
-    old: Bool[Array, "h w"],
-    new: Bool[Array, "h w"],
-    inside: Bool[Array, "h w"],
-    size: Int[Array, " 2"],
-    half_thicknesses: tuple[Array, Array],
-    magnification: Array | float = 1.0,
-) -> Float[Array, "h w 3"]:
-    """`pixels` and the result are from 0 to 255, and `mean` is the whole photo's.
-
-    `half_thicknesses` are the old and the new crack's, in pixels that were enlarged by `magnification`.
-    """
-    canvas_key, relief_key = jax.random.split(key)
-    deepening = calibration.deepening(*(half / magnification for half in half_thicknesses))
-    image = (pixels - mean) / renderer.DEVIATION * inside[..., None]
-    repaint = generator.distance_to(new & ~old, _REPAINT_REACH) <= _REPAINT_REACH
-    moments = jnp.stack([mean, jnp.full(3, renderer.DEVIATION)])
-    colour = calibration.deepen(renderer.crack_colour(image, old), moments, deepening)
-    canvas = renderer.make_canvas(canvas_key, image, new, repaint, inside, size, colour)
-    painted = networks.renderer.apply(variables["renderer"], _batch_of_one(canvas))[0]
-    painted = jnp.where(canvas.hole[..., None] > 0, jnp.clip(painted * renderer.DEVIATION + mean, 0, 255), pixels)
-    return relief.light_wall(relief_key, painted, pixels, new | ~inside, repaint & new, half_thicknesses[1])
