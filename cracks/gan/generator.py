@@ -15,9 +15,9 @@ Plane = Float[Array, "*batch h w"]
 
 
 class Growth(NamedTuple):
-    """What the generator is told about one crack."""
+    """The generator's input for one crack."""
 
-    source: Plane
+    source: Plane  # The mask before it grows.
     distance: Plane  # From the lengthened skeleton.
     noise: Float[Array, "*batch h w 3"]
     source_statistics: Float[Array, "*batch 2"]  # Half-thickness, and area per skeleton pixel.
@@ -31,16 +31,17 @@ class Outline(NamedTuple):
     roughness: Plane
 
     def margin(self, distance: Plane, scale: Array | float = 1.0) -> Plane:
-        """Positive inside, in pixels."""
+        """How far inside the outline each pixel lies, given its `distance` from the skeleton. Negative outside."""
         return jnp.minimum(scale * self.radius + self.roughness, REACH) - distance
 
 
 def distance_to(mask: Bool[Array, "h w"], reach: int = REACH) -> Float[Array, "h w"]:
+    """Each pixel's distance to the mask, which is exact up to `reach`."""
     return jnp.sqrt(ops.bounded_squared_distance(mask, reach).astype(jnp.float32))
 
 
 def smooth_noise(key: PRNGKeyArray, shape: tuple[int, ...], scales: tuple[int, ...]) -> Float[Array, "h w scales"]:
-    """One field of about unit variance per scale, in pixels."""
+    """Smooth random fields of about unit variance. Each of `scales` is one field's feature size, in pixels."""
     grids = [
         jax.random.uniform(k, [side // scale for side in shape], minval=-2.5, maxval=2.5)
         for k, scale in zip(jax.random.split(key, len(scales)), scales, strict=True)
@@ -51,16 +52,26 @@ def smooth_noise(key: PRNGKeyArray, shape: tuple[int, ...], scales: tuple[int, .
 def describe(
     key: PRNGKeyArray, source: Bool[Array, "h w"], skeleton: Bool[Array, "h w"], before: Array, after: Array
 ) -> Growth:
+    """The generator's input, from a mask, its lengthened skeleton, and its statistics `before` and `after` growing."""
     noise = smooth_noise(key, source.shape, (32, 12, 4))
     return Growth(source.astype(jnp.float32), distance_to(skeleton), noise, before, after)
 
 
 def encode(statistics: Float[Array, "b 2"]) -> Float[Array, "b 2"]:
+    """Statistics as a network's condition: logarithms that are near 0 for a typical crack."""
     return jnp.log(jnp.maximum(statistics, 1) / jnp.array([4, 7]))
 
 
 class Generator(nn.Module):
-    """Both stages change the radius by a factor, so an untrained generator is noisy dilation."""
+    """Maps a batch of `Growth` to the coarse and the refined `Outline`.
+
+    Both stages multiply the target's radius by a learnt factor, so an untrained generator is a noisy dilation.
+
+    Attributes:
+        coarse_widths: The channels at each level of the first stage's U-Net.
+        fine_widths: The same for the second stage.
+        dtype: What the U-Nets compute in.
+    """
 
     coarse_widths: tuple[int, ...]
     fine_widths: tuple[int, ...]

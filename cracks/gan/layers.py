@@ -1,4 +1,4 @@
-"""The conditioned U-Net and the patch critic that the generator and the renderer are built from."""
+"""The conditioned U-Net and the patch discriminator that the generator and the renderer are built from."""
 
 import flax.linen as nn
 import jax
@@ -6,8 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rsnet import ops
-from rsnet.models.blocks import KERNEL
-from rsnet.models.convolution import convolve_arrays
+from rsnet.models.layers import KERNEL_INIT
 
 Maps = Float[Array, "b h w c"]
 Condition = Float[Array, "b n"]
@@ -16,31 +15,38 @@ _GAIN = 2.4  # With kernels within 1/√fan-in, this keeps the activations' scal
 
 
 def blur(image: Float[Array, "*shape"], side: int, has_channels: bool = True) -> Float[Array, "*shape"]:
-    for axis in (image.ndim - has_channels - 2, image.ndim - has_channels - 1):
+    """The mean over a `side`×`side` box, with the border's pixels repeated. `side` is odd.
+
+    Args:
+        image: Of shape (..., h, w, c), or (..., h, w) without `has_channels`.
+        side: The box's side in pixels.
+        has_channels: Whether the last axis holds channels.
+    """
+    row_axis = image.ndim - (3 if has_channels else 2)
+    for axis in (row_axis, row_axis + 1):
         padded = jnp.pad(image, [(side // 2,) * 2 if i == axis else (0, 0) for i in range(image.ndim)], "edge")
         image = sum(jax.lax.slice_in_dim(padded, i, i + image.shape[axis], axis=axis) for i in range(side)) / side  # type: ignore[assignment]
     return image
 
 
 def _conv(x: Maps, width: int, side: int = 3) -> Maps:
-    def convolve(x: Maps, kernel: Array, *_: object, **__: object) -> Maps:
-        return convolve_arrays([x], [kernel])
-
-    return nn.Conv(width, (side, side), kernel_init=KERNEL, dtype=x.dtype, conv_general_dilated=convolve)(x)
+    return nn.Conv(width, (side, side), kernel_init=KERNEL_INIT, dtype=x.dtype)(x)
 
 
 def _layer(x: Maps, width: int) -> Maps:
-    """Each pixel's features are softly limited in length. Without that, the photo critic and the renderer diverged."""
+    """A convolution and a leaky ReLU, after which the length of each pixel's feature vector is softly limited.
+
+    Without that limit, the renderer and its discriminator diverge.
+    """
     x = nn.leaky_relu(_GAIN * _conv(x, width), 0.2)
     return x * jax.lax.rsqrt(0.5 + 0.5 * jnp.mean(x * x, axis=3, keepdims=True))
 
 
 def _film(x: Maps, condition: Condition) -> Maps:
-    """Scales and shifts each channel by a function of the condition."""
-    hidden = nn.leaky_relu(nn.Dense(32, kernel_init=KERNEL)(condition), 0.2)
-    scale, shift = jnp.split(
-        nn.Dense(2 * x.shape[3], kernel_init=KERNEL)(hidden).astype(x.dtype)[:, None, None], 2, axis=3
-    )
+    """FiLM (Perez et al., AAAI 2018): scales and shifts each channel by a learnt function of the condition."""
+    hidden = nn.leaky_relu(nn.Dense(32, kernel_init=KERNEL_INIT)(condition), 0.2)
+    modulation = nn.Dense(2 * x.shape[3], kernel_init=KERNEL_INIT)(hidden).astype(x.dtype)
+    scale, shift = jnp.split(modulation[:, None, None], 2, axis=3)
     return x * (1 + jnp.tanh(scale)) + shift
 
 
@@ -51,7 +57,14 @@ def _gate(skip: Maps, guide: Maps) -> Maps:
 
 
 class FilmUNet(nn.Module):
-    """Fully convolutional, on 2×2 folded pixels. Each decoder stage has an attention gate and FiLM."""
+    """A conditioned U-Net that changes resolution by folding. Each decoder stage has an attention gate and FiLM.
+
+    It maps images (b, h, w, c) and conditions (b, n) to float32 maps (b, h, w, outputs).
+
+    Attributes:
+        widths: The number of channels at each level. The first level is at half the input's size.
+        outputs: The number of output channels.
+    """
 
     widths: tuple[int, ...]
     outputs: int
@@ -69,8 +82,15 @@ class FilmUNet(nn.Module):
         return ops.unfold(0.3 * _conv(x, 4 * self.outputs), 2).astype(jnp.float32)
 
 
-class Critic(nn.Module):
-    """Scores patches at three sizes. Also gives the features behind the scores."""
+class Discriminator(nn.Module):
+    """A conditioned patch discriminator, which scores the patches of each level: near 1 if real, and near 0 if fake.
+
+    It maps images (b, h, w, c) and conditions (b, n) to two lists with an entry per level: the scores, and the
+    features behind them, for a feature-matching loss.
+
+    Attributes:
+        widths: The number of channels at each level. Each level halves the size.
+    """
 
     widths: tuple[int, ...]
 
@@ -83,3 +103,6 @@ class Critic(nn.Module):
             x = _film(x, condition)
             scores.append(0.5 + 0.3 * _conv(_layer(x, width), 1, side=1).astype(jnp.float32))
         return scores, features
+
+
+Critic = Discriminator

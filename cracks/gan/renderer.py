@@ -1,6 +1,7 @@
 """The renderer, which paints a mask into a photo with that photo's own crack colour and texture.
 
-It works on pixels less the photo's mean, over `DEVIATION`, and changes nothing outside the hole around the crack.
+It works on pixel values from which the photo's mean is subtracted, in units of `DEVIATION`. It repaints only the
+"hole", which is the crack and a rim around it.
 """
 
 from typing import NamedTuple
@@ -16,16 +17,16 @@ from cracks.gan.layers import FilmUNet, blur
 Colours = Float[Array, "*batch h w 3"]
 RIM = 2  # A crack darkens this many pixels beyond its label.
 DEVIATION = 48.0  # Fixed, because a photo's own depends on how large its crack is.
-_DONORS = 3
+_DONORS = 3  # How many random shifts of the photo are tried, to find sound surface that lends a pixel its texture.
 
 
 class Canvas(NamedTuple):
-    """What the renderer is told about one photo. None of it shows what lay in the hole, except `colour`."""
+    """The renderer's input for one photo. Only `colour` tells anything of what lay in the hole."""
 
-    context: Colours
+    context: Colours  # The photo, with zeros in the hole.
     hole: Plane
     mask: Plane
-    depth: Plane
+    depth: Plane  # Grows with the distance from the crack's edge.
     texture: Float[Array, "*batch h w 6"]  # Fine grain, then coarse.
     noise: Float[Array, "*batch h w 2"]
     colour: Float[Array, "*batch 3"]
@@ -47,7 +48,17 @@ def make_canvas(
     size: Int[Array, " 2"],
     colour: Float[Array, " 3"],
 ) -> Canvas:
-    """`repaint` limits the hole, `inside` marks real pixels, and `size` is the extent that can lend texture."""
+    """Cuts the hole, and gathers what the renderer needs in order to fill it.
+
+    Args:
+        key: Draws the noise, and the places that lend texture.
+        image: The photo, in this module's units.
+        mask: The crack to paint.
+        repaint: The pixels that may change.
+        inside: The photo's own pixels, as opposed to padding.
+        size: The height and width of the part that can lend texture.
+        colour: The crack's colour, from `crack_colour`.
+    """
     shift_key, noise_key = jax.random.split(key)
     from_crack = distance_to(mask, 2 * RIM + 1)
     hole, is_surface = (from_crack <= RIM + 0.5) & repaint & inside, (from_crack > 2 * RIM + 1) & inside
@@ -69,6 +80,13 @@ def make_canvas(
 
 
 class Renderer(nn.Module):
+    """Maps a batch of `Canvas` to painted photos. It fills the hole with flat colours, and a U-Net corrects them.
+
+    Attributes:
+        widths: The channels at each level of the U-Net.
+        dtype: What the U-Net computes in.
+    """
+
     widths: tuple[int, ...]
     dtype: str = "float32"
 

@@ -3,19 +3,24 @@
 A bundle is a NumPy `.npz` archive: one array per weight, and a JSON header. Reading one never unpickles.
 """
 
+import contextlib
 import dataclasses
+import functools
 import logging
+import re
+from collections.abc import Iterator, Mapping
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from etils import epath
-from flax import traverse_util
+from jaxtyping import PyTree
 
 from rsnet.errors import RsnetError
 from rsnet.inference.model import Model
 from rsnet.inference.spec import ModelSpec
+from rsnet.models import migration
 from rsnet.runtime import compile_cache, files
 from rsnet.runtime.workdir import Workdir
 
@@ -25,15 +30,28 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 EXTENSION = ".rsnet"
 ModelSource = files.PathLike | Model
+_PRECISIONS = "auto", "float32", "bfloat16"
+_PATH_FIELDS = "data.images", "data.labels", "data.negatives", "train.init_from", "grow.model"
+_LIKE_A_PATH = re.compile(r"[/\\]|^[^:]*\.[A-Za-z]\w{1,4}$")
 
 
 def shipped_in(package: str) -> dict[str, epath.Path]:
+    """The bundles that are installed with a package, by name."""
     folder = epath.Path(str(resources.files(package))) / "shipped"
-    return {path.stem: path for path in folder.glob(f"*{EXTENSION}")}
+    return {path.stem: path for path in files.glob(folder, f"*{EXTENSION}")}
 
 
-def load_model(source: ModelSource) -> Model:
-    """Loads a run directory, a folder of runs (as an ensemble), a bundle, or a shipped model by name."""
+def load_model(source: ModelSource, trust_code: bool | str = False) -> Model:
+    """Loads a model.
+
+    Args:
+        source: A run directory, a folder of runs (as an ensemble), a bundle, a shipped model's name, or a `Model`.
+        trust_code: Whether a network from outside rsnet may be imported, which runs its code. Without this, such a
+            model is refused before anything is imported. A `module:attribute` trusts that one network.
+
+    Raises:
+        RsnetError: If the model is missing, damaged, or names code that is not trusted.
+    """
     if isinstance(source, Model):
         return source
     compile_cache.enable()
@@ -41,14 +59,70 @@ def load_model(source: ModelSource) -> Model:
     if isinstance(source, str) and source in shipped:
         if workdir.run.exists():
             raise RsnetError(f"{source} is both a shipped model and a run here; write ./{source} or {shipped[source]}")
-        return _from_bundle(shipped[source])
+        # Checking the weights traces the network, which would slow every start, and the tests cover these.
+        return _from_bundle(shipped[source], trust_code)
     if workdir.root.is_file():
-        return _from_bundle(workdir.root)
+        return _checked(_from_bundle(workdir.root, trust_code), workdir.root)
     if workdir.run.exists():
-        return _from_run(workdir)
+        return _checked(_from_run(workdir, trust_code), workdir.root)
     if workdir.root.is_dir() and (runs := workdir.runs_below()):
-        return _ensemble([_from_run(run) for run in runs], workdir.root)
+        return _checked(_ensemble([_from_run(run, trust_code) for run in runs], workdir.root), workdir.root)
     raise RsnetError(f"{source}: not a run directory, a bundle or a shipped model ({', '.join(sorted(shipped))})")
+
+
+@contextlib.contextmanager
+def _reading(path: epath.Path) -> Iterator[None]:
+    """Reports content of the wrong form as a damaged file."""
+    try:
+        yield
+    except (RsnetError, LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        reason = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise RsnetError(f"{path}: damaged: {reason}") from error
+
+
+def _assemble(record: dict[str, Any], members: list[PyTree], path: epath.Path, trust_code: bool | str) -> Model:
+    """Makes a model from what a bundle's header holds, and from weights of any version. It imports no network."""
+    with _reading(path):
+        spec, config, threshold = ModelSpec.from_json(record["design"]), record["config"], record["threshold"]
+        sections = [config[name] for name in ("data", "train", "eval")]
+        sound = {
+            "threshold": isinstance(threshold, int | float) and 0 <= threshold <= 1,
+            "flips": isinstance(record["flips"], bool),
+            "config": all(isinstance(section, dict) for section in sections)
+            and sections[1]["precision"] in _PRECISIONS,
+            "list of images": all(isinstance(item, str) for items in record["seen"].values() for item in items),
+            "weights": bool(members),
+        }
+        if wrong := [name for name, is_sound in sound.items() if not is_sound]:
+            raise RsnetError(f"its {wrong[0]} cannot be read")
+        if spec.architecture.is_built_in:
+            members = [migration.upgrade(member) for member in members]
+    name = spec.architecture.name
+    if not spec.architecture.is_built_in and trust_code not in (True, name):
+        raise RsnetError(
+            f"{path}: its network is outside code, {name!r}, and loading it would run that code. If you trust it, pass "
+            "--trust-code (in Python, trust_code=True); to fine-tune it, set model.name to that name"
+        )
+    return Model(spec, members, config, threshold, record["flips"], record["seen"])
+
+
+def _checked(model: Model, path: epath.Path) -> Model:
+    """Refuses weights that do not fit the network, without allocating anything of the sizes that it claims."""
+    architecture = model.spec.architecture
+    # The user's own network may have been edited since it was trained, which is no fault of the file.
+    with _reading(path) if architecture.is_built_in else contextlib.nullcontext():
+        expected = {name: leaf.shape for name, leaf in _flatten(architecture.shapes()).items()}
+    for arrays in map(_flatten, model.members):
+        for name in sorted(expected.keys() | arrays.keys()):
+            found, needed = arrays[name].shape if name in arrays else "absent", expected.get(name, "absent")
+            if found != needed:
+                raise RsnetError(
+                    f"{path}: its weights do not fit {architecture.name}: {name} is {found} in the file, "
+                    f"and {needed} in the network"
+                )
+            if not np.isfinite(arrays[name]).all():
+                raise RsnetError(f"{path}: damaged, or its training diverged: {name} is not finite")
+    return model
 
 
 def restore_run(workdir: Workdir, kind: str) -> tuple[dict[str, Any], "Checkpoint"]:
@@ -56,27 +130,29 @@ def restore_run(workdir: Workdir, kind: str) -> tuple[dict[str, Any], "Checkpoin
     from rsnet.runtime import checkpoints  # Importing orbax takes a second, which bundles need not pay.
 
     run = files.read_json(workdir.run, "run")
-    if run["kind"] != kind:
-        raise RsnetError(f"{workdir.root}: holds a {run['kind']}, not a {kind}")
+    with _reading(workdir.run):
+        found, steps = run["kind"], int(run["config"]["train"]["steps"])
+    if found != kind:
+        raise RsnetError(f"{workdir.root}: holds a {found}, not a {kind}")
     checkpoint = checkpoints.restore(workdir.checkpoints)
     if checkpoint is None:
         raise RsnetError(f"{workdir.root}: has no checkpoint yet; repeat its training command")
-    if checkpoint.step < run["config"]["train"]["steps"]:
-        log.warning("%s is unfinished: step %d of %d", workdir.root, checkpoint.step, run["config"]["train"]["steps"])
+    if checkpoint.step < steps:
+        log.warning("%s is unfinished: step %d of %d", workdir.root, checkpoint.step, steps)
     checkpoint.best = checkpoint.best or checkpoint.state["variables"]
     return run, checkpoint
 
 
-def _from_run(workdir: Workdir) -> Model:
+def _from_run(workdir: Workdir, trust_code: bool | str) -> Model:
     run, checkpoint = restore_run(workdir, "segmenter")
-    return Model(
-        ModelSpec.from_json(run["design"]),
-        [checkpoint.best],
-        run["config"],
-        checkpoint.best_scores.get("threshold", 0.5),
-        run["config"]["eval"]["flips"],
-        seen_images(files.read_json(workdir.split, "split")) | {"inherited": run["inherited"]},
-    )
+    split = files.read_json(workdir.split, "split")
+    with _reading(workdir.root):
+        record = run | {
+            "threshold": checkpoint.best_scores.get("threshold", 0.5),
+            "flips": run["config"]["eval"]["flips"],
+            "seen": seen_images(split) | {"inherited": run["inherited"]},
+        }
+    return _assemble(record, [checkpoint.best], workdir.root, trust_code)
 
 
 def seen_images(split: dict[str, Any]) -> dict[str, list[str]]:
@@ -100,7 +176,7 @@ def _ensemble(models: list[Model], folder: epath.Path) -> Model:
 
 
 def save_bundle(model: Model, path: epath.Path, half: bool = False) -> None:
-    """`half` stores convolution kernels as float16, which halves the size."""
+    """Writes a model as one file. `half` stores its kernels as float16, which halves the size."""
     header = {
         "design": model.spec.to_json(),
         "config": model.config,
@@ -111,20 +187,47 @@ def save_bundle(model: Model, path: epath.Path, half: bool = False) -> None:
     write_weights(path, "bundle", header, {str(index): member for index, member in enumerate(model.members)}, half)
 
 
-def _from_bundle(path: epath.Path) -> Model:
+def _from_bundle(path: epath.Path, trust_code: bool | str) -> Model:
     header, members = read_weights(path, "bundle")
-    spec = ModelSpec.from_json(header["design"])
-    return Model(spec, list(members.values()), *(header[key] for key in ("config", "threshold", "flips", "seen")))
+    return _assemble(header, list(members.values()), path, trust_code)
 
 
-def write_weights(path: epath.Path, kind: str, header: dict[str, Any], weights: dict[str, Any], half: bool) -> None:
-    arrays = traverse_util.flatten_dict(jax.device_get(weights), sep="/")
-    halved = {name: array.astype(np.float16) for name, array in arrays.items() if half and name.endswith("kernel")}
-    files.write_arrays(path, kind, header, arrays | halved)
+def write_weights(path: epath.Path, kind: str, header: dict[str, Any], weights: PyTree, half: bool) -> None:
+    """Writes nested dicts of arrays, with a header whose `config` loses its paths."""
+    arrays = _flatten(jax.device_get(weights))
+    # NumPy's format has no bfloat16, and a kernel beyond the range of float16 stays as it is.
+    arrays |= {name: array.astype(np.float32) for name, array in arrays.items() if array.dtype == jax.dtypes.bfloat16}
+    for name, array in arrays.items():
+        if half and name.endswith("kernel") and np.abs(array).max(initial=0) <= np.finfo(np.float16).max:
+            arrays[name] = array.astype(np.float16)
+    files.write_arrays(path, kind, header | {"config": _without_paths(header["config"])}, arrays)
 
 
-def read_weights(path: epath.Path, kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def read_weights(path: epath.Path, kind: str) -> tuple[dict[str, Any], PyTree]:
+    """The header and the nested dicts that `write_weights` wrote, with float32 in place of float16."""
     header, arrays = files.read_arrays(path, kind)
-    return header, traverse_util.unflatten_dict(
-        {name: array.astype(np.float32) for name, array in arrays.items()}, sep="/"
-    )
+    weights: dict[str, Any] = {}
+    with _reading(path):
+        for name, array in arrays.items():
+            if array.dtype.kind not in "biuf":
+                raise RsnetError(f"{name} does not hold numbers")
+            *parents, last = name.split("/")
+            branch = functools.reduce(lambda tree, key: tree.setdefault(key, {}), parents, weights)
+            branch[last] = array.astype(np.float32 if array.dtype.kind == "f" else array.dtype.newbyteorder("="))
+    return header, weights
+
+
+def _flatten(tree: PyTree) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _without_paths(value: Any, field: str = "") -> Any:
+    """A config without the names of files and folders, which can identify patients, sites and users."""
+    if isinstance(value, Mapping):
+        return {key: _without_paths(part, f"{field}.{key}".lstrip(".")) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_paths(part, field) for part in value]
+    # A plug-in's arguments may hold a path under any name, so text that looks like one goes too.
+    return "" if isinstance(value, str) and (field in _PATH_FIELDS or _LIKE_A_PATH.search(value)) else value

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from rsnet.models import kernels
-from rsnet.models.features import Features
-from rsnet.models.kernels import Launch, lanes
+from rsnet.models.fused import triton_kernels as kernels
+from rsnet.models.fused.deferred import Deferred
+from rsnet.models.fused.triton_kernels import Launch, lanes
 
 Result = tuple[Array, Array | None]
 # Four warps reach the asynchronous tensor core instructions, which need 64 rows.
@@ -18,24 +18,24 @@ _ONE_WARP = Launch(rows=32, columns=32, warps=1, stages=2)
 _TWO_WARPS = Launch(rows=16, columns=32, warps=2, stages=2)
 
 
-def with_pallas(sources: list[Features], kernel: Array, with_sums: bool) -> Result:
-    # The kernels apply a source's pending steps only if it has a shift.
-    ready = [Features(source.compute()) if source.shift is None else source for source in sources]
+def convolve_with_pallas(sources: list[Deferred], kernel: Array, with_sums: bool) -> Result:
+    # The kernels apply a source's deferred steps only if it has a shift.
+    ready = [Deferred(source.compute()) if source.shift is None else source for source in sources]
     return _convolve(ready, kernel, with_sums)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _convolve(sources: list[Features], kernel: Array, with_sums: bool) -> Result:
+def _convolve(sources: list[Deferred], kernel: Array, with_sums: bool) -> Result:
     is_photo = sources[0].shape[3] < 8  # Too few channels for vector loads, so there is nothing to pipeline.
     return kernels.forward(sources, kernel, with_sums, _ONE_WARP._replace(stages=1) if is_photo else _WIDE)
 
 
-def _forward(sources: list[Features], kernel: Array, with_sums: bool) -> tuple[Result, tuple]:
+def _forward(sources: list[Deferred], kernel: Array, with_sums: bool) -> tuple[Result, tuple]:
     result = _convolve(sources, kernel, with_sums)
     return result, (sources, kernel, result[0])
 
 
-def _backward(_with_sums: bool, saved: tuple, gradients: Result) -> tuple[list[Features], Array]:
+def _backward(_with_sums: bool, saved: tuple, gradients: Result) -> tuple[list[Deferred], Array]:
     sources, kernel, output = saved
     parts, first = [], 0
     for source in sources:

@@ -1,8 +1,8 @@
 """Pallas kernels for narrow 1×1 and 3×3 convolutions on NVIDIA GPUs.
 
 Each program slides down a strip of the image. It loads a row once per horizontal offset and feeds rolling
-accumulators, one per vertical offset. The input's pending BatchNorm and ReLU are applied on load and the output's
-moments are summed on store, so a layer costs two passes over memory forward and four backward.
+accumulators, one per vertical offset. The input's deferred BatchNorm and ReLU are applied on load and the output's
+statistics are summed on store, so a layer costs two passes over memory forward and four backward.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton
 from jaxtyping import Array, Float
 
-from rsnet.models.features import Features
+from rsnet.models.fused.deferred import Deferred
 
 Ref = Any
 # The backend works in every JAX version that pyproject.toml allows.
@@ -91,12 +91,12 @@ def _read_vector(ref: Ref, *index: int) -> Array:
     return triton.load(ref.at[*index, channel], mask=channel < ref.shape[-1], other=0)[None, :]
 
 
-def _read_affine(source: Features) -> Features:
+def _read_affine(source: Deferred) -> Deferred:
     scale, shift = (None if ref is None else _read_vector(ref) for ref in (source.scale, source.shift))
     return dataclasses.replace(source, scale=scale, shift=shift)
 
 
-def _read_taps(kernel: Ref, first: int, source: Features, transposed: bool = False) -> list[list[Array]]:
+def _read_taps(kernel: Ref, first: int, source: Deferred, transposed: bool = False) -> list[list[Array]]:
     """The kernel's matrices for the input channels of `source`, which start at `first`."""
     side, channels = kernel.shape[0], source.values.shape[1]
     ins, outs = jnp.arange(lanes(channels)), jnp.arange(lanes(kernel.shape[3]))
@@ -111,8 +111,8 @@ def _read_taps(kernel: Ref, first: int, source: Features, transposed: bool = Fal
     ]
 
 
-def _activate(values: Array, exists: Array, source: Features) -> Array:
-    """Applies the pending steps. Zero padding comes after them."""
+def _activate(values: Array, exists: Array, source: Deferred) -> Array:
+    """Applies the deferred steps. Zero padding comes after them."""
     if source.shift is None:
         return values
     result = (values if source.scale is None else values * source.scale.astype(values.dtype)) + source.shift.astype(
@@ -122,7 +122,7 @@ def _activate(values: Array, exists: Array, source: Features) -> Array:
 
 
 def _forward_kernel(
-    sources: list[Features], kernel: Ref, output: Ref, sums: Ref | None, *, size: tuple[int, int], launch: Launch
+    sources: list[Deferred], kernel: Ref, output: Ref, sums: Ref | None, *, size: tuple[int, int], launch: Launch
 ) -> None:
     strip, side, halo = _Strip(*size, launch), kernel.shape[0], kernel.shape[0] // 2
     sources = [_read_affine(source) for source in sources]
@@ -150,7 +150,7 @@ def _forward_kernel(
 
 
 def _backward_kernel(
-    source: Features,
+    source: Deferred,
     kernel: Ref,
     output: Ref,
     d_output: Ref,
@@ -210,7 +210,7 @@ def _backward_kernel(
             d_kernel[strip.program, tap] = d_tap
 
 
-def _as_rows(source: Features) -> Features:
+def _as_rows(source: Deferred) -> Deferred:
     return dataclasses.replace(source, values=source.values.reshape(-1, source.shape[3]))
 
 
@@ -233,7 +233,7 @@ def _call(
 
 @functools.partial(jax.jit, static_argnames=("with_sums", "launch"))
 def forward(
-    sources: list[Features], kernel: Float[Array, "k k c_in c_out"], with_sums: bool, launch: Launch
+    sources: list[Deferred], kernel: Float[Array, "k k c_in c_out"], with_sums: bool, launch: Launch
 ) -> tuple[Float[Array, "b h w c_out"], Float[Array, "2 c_out"] | None]:
     """The convolution of the concatenated sources, and that output's sum and sum of squares."""
     pixels, channels = sources[0].shape[:3], kernel.shape[3]
@@ -252,7 +252,7 @@ def forward(
 
 @functools.partial(jax.jit, static_argnames=("first", "launch", "for_source", "for_kernel"))
 def backward(
-    source: Features,
+    source: Deferred,
     first: int,
     kernel: Float[Array, "k k c_in c_out"],
     output: Float[Array, "b h w c_out"],
@@ -261,7 +261,7 @@ def backward(
     launch: Launch,
     for_source: bool = True,
     for_kernel: bool = True,
-) -> tuple[Features | None, Array | None]:
+) -> tuple[Deferred | None, Array | None]:
     """The gradients of `forward` for one source, whose channels start at `first`, and for its part of the kernel."""
     side, ins, outs = kernel.shape[0], source.shape[3], kernel.shape[3]
     programs, rows = math.prod(_grid(output.shape, launch)), _as_rows(source)

@@ -1,10 +1,11 @@
-"""Activations whose last cheap steps are left to their reader.
+"""Activations whose last, cheap steps are left to the layer that reads them.
 
 Narrow networks are bound by memory traffic. BatchNorm, ReLU and unfolding each cost a pass over memory when done
 alone, and nothing when the next convolution applies them as it loads its input.
 """
 
-import flax.struct
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int8
@@ -12,15 +13,16 @@ from jaxtyping import Array, Float, Int8
 from rsnet import ops
 
 
-@flax.struct.dataclass
-class Features:
-    """Stands for `relu(unfold(values, 2) * scale + shift)`, each step being optional."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Deferred:
+    """Stands for `relu(unfold(values, 2) * scale + shift)`, in which each step is optional."""
 
     values: Float[Array, "b h w c"]
     scale: Float[Array, " c"] | None = None
     shift: Float[Array, " c"] | None = None
-    relu: bool = flax.struct.field(pytree_node=False, default=False)
-    folded: bool = flax.struct.field(pytree_node=False, default=False)
+    relu: bool = dataclasses.field(default=False, metadata={"static": True})
+    folded: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -28,6 +30,7 @@ class Features:
         return (batch, 2 * height, 2 * width, channels // 4) if self.folded else (batch, height, width, channels)
 
     def compute(self) -> Float[Array, "b h w c"]:
+        """The array that this stands for."""
         values = ops.unfold(self.values, 2) if self.folded else self.values
         if self.scale is not None:
             values = values * self.scale
@@ -35,12 +38,14 @@ class Features:
             values = values + self.shift
         return (jax.nn.relu(values) if self.relu else values).astype(self.values.dtype)
 
-    def pooled(self) -> "Features":
-        """2×2 max-pooling. The pending steps are monotonic, so they can wait until there is a quarter of the data."""
-        assert not self.folded
-        scale = jnp.ones(self.shape[3]) if self.scale is None else self.scale
-        sign = jnp.where(scale < 0, -1, 1).astype(self.values.dtype)
-        return self.replace(values=_pick_largest(self.values, sign))  # type: ignore[attr-defined]
+
+def max_pool(source: Deferred) -> Deferred:
+    """2×2 max-pooling. The deferred steps are monotonic, so they can wait until only a quarter of the data is left."""
+    source = Deferred(source.compute()) if source.folded else source
+    # Where the scale is negative, the smallest value becomes the largest.
+    scale = jnp.ones(source.shape[3]) if source.scale is None else source.scale
+    sign = jnp.where(scale < 0, -1, 1).astype(source.values.dtype)
+    return dataclasses.replace(source, values=_pick_largest(source.values, sign))
 
 
 @jax.custom_vjp

@@ -9,25 +9,27 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from rsnet import parallel
-from rsnet.models import winograd
-from rsnet.models.features import Features
-from rsnet.models.winograd import Kernel
+from rsnet.models.fused import winograd
+from rsnet.models.fused.deferred import Deferred
+from rsnet.models.fused.winograd import Kernel
 
 Result = tuple[Float[Array, "b h w c_out"], Float[Array, "2 c_out"] | None]
 
 
-def convolve(sources: list[Features], kernel: Kernel, with_sums: bool = False) -> Result:
+def convolve(sources: list[Deferred], kernel: Kernel, with_sums: bool = False) -> Result:
     """Convolves the sources as if concatenated. Can also give the output's sum and sum of squares per channel."""
     ins, outs = max(source.shape[3] for source in sources), kernel.shape[3]
     is_narrow = max(ins, outs) <= 32 if len(kernel) == 3 else ins <= 64 and outs <= 128
     if is_narrow and sources[0].values.dtype == jnp.bfloat16 and parallel.has_bf16_tensor_cores():
-        from rsnet.models.fused import with_pallas  # Importing Pallas takes time that a CPU need not spend.
+        from rsnet.models.fused.pallas import (
+            convolve_with_pallas,
+        )  # Importing Pallas takes time that a CPU need not spend.
 
-        return with_pallas(sources, kernel, with_sums)
-    return with_xla(sources, kernel, with_sums)
+        return convolve_with_pallas(sources, kernel, with_sums)
+    return convolve_with_xla(sources, kernel, with_sums)
 
 
-def with_xla(sources: list[Features], kernel: Kernel, with_sums: bool) -> Result:
+def convolve_with_xla(sources: list[Deferred], kernel: Kernel, with_sums: bool) -> Result:
     inputs = [source.compute() for source in sources]
     if parallel.on_accelerator():
         inputs = [jnp.concatenate(inputs, axis=3)]

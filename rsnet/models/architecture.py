@@ -1,0 +1,209 @@
+"""Names a network and its settings, and runs it. Built-in networks and the user's own take the same path."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from rsnet import ops, parallel
+from rsnet.errors import RsnetError, unknown
+from rsnet.ops.tiles import QUANTUM, round_up
+from rsnet.runtime import plugins
+
+NETWORKS = {
+    "unet": "rsnet.models.unet:UNet",
+    "attention": "rsnet.models.attention:AttentionUNet",
+    "sides": "rsnet.models.sides:SideNet",
+}
+Images = Float[Array, "b h w channels"]
+Logits = Float[Array, "b h w num_classes"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """A network's name and settings. It is hashable and holds only JSON values, and making one imports nothing.
+
+    A user's network is a Flax module that is built as `Net(num_classes=..., **args)` and called as
+    `net(images, train=...)`. It may use `batch_stats` and a `dropout` key, sow `side_logits` into `intermediates`
+    for deep supervision, and have the attributes `stride` and `axis_name`, as the built-in networks do.
+
+    Attributes:
+        name: A key of `NETWORKS`, or `module:attribute`.
+        widths: The channels at each level of a built-in network. If empty, it keeps its default.
+        fold: The side of the pixel blocks that become channels. A user's network is then given `fold`² times
+            as many channels, and is asked for `fold`² times as many classes.
+        deep_supervision: Whether a built-in U-Net's coarser levels predict too, in training.
+        num_classes: The number of logits per pixel.
+        channels: The number of channels in the photos.
+        args: Further keyword arguments of the network.
+    """
+
+    name: str
+    widths: tuple[int, ...] = ()
+    fold: int = 1
+    deep_supervision: bool = False
+    num_classes: int = 1
+    channels: int = 3
+    args: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if self.name not in NETWORKS and ":" not in self.name:
+            raise unknown("model.name", self.name, [*NETWORKS, "module:attribute"])
+        if min(self.fold, self.num_classes, self.channels, *self.widths) < 1:
+            raise RsnetError("model.widths, input.fold and the numbers of classes and channels must be positive")
+        if self.is_built_in and self.fold * 2 ** (len(self.widths) - 1) > QUANTUM:
+            levels = (QUANTUM // self.fold).bit_length()
+            raise RsnetError(f"model.widths can have at most {levels} levels at a fold of {self.fold}")
+        try:
+            # The round trip makes an architecture equal to itself after it has been stored and loaded.
+            object.__setattr__(self, "args", json.loads(json.dumps(dict(self.args))))
+        except TypeError as error:
+            raise RsnetError(
+                f"model.args is stored with the model, so it holds only numbers, strings, lists and dicts: {error}"
+            ) from error
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.name in NETWORKS or self.name in NETWORKS.values()
+
+    @property
+    def _outer_fold(self) -> int:
+        """The fold that is applied around the network. Built-in networks fold their input themselves."""
+        return 1 if self.is_built_in else self.fold
+
+    @functools.cached_property
+    def stride(self) -> int:
+        """What the network needs the height and width of its images to be multiples of."""
+        stride = getattr(self.build(), "stride", 1)
+        if not isinstance(stride, int) or not 1 <= stride * self._outer_fold <= QUANTUM:
+            limit = QUANTUM // self._outer_fold
+            raise RsnetError(f"{self.name}: its stride must be a whole number from 1 to {limit}, not {stride!r}")
+        return stride * self._outer_fold
+
+    def build(self, axis_name: str | None = None) -> Any:
+        """Imports the network and returns the Flax module. `axis_name` is passed on if the module has that field."""
+        import flax.linen as nn  # Flax is slow to import, and a stored architecture can be read without it.
+
+        factory = plugins.find(self.name, "model.name", NETWORKS)
+        args: dict[str, Any] = {"num_classes": self.num_classes * self._outer_fold**2}
+        if self.is_built_in:
+            args |= {"fold": self.fold, "deep_supervision": self.deep_supervision}
+            args |= {"widths": self.widths} if self.widths else {}
+        args |= {name: _with_tuples(value) for name, value in self.args.items()}
+        try:
+            network = factory(**args)
+        except TypeError as error:
+            call = ", ".join(f"{name}={value!r}" for name, value in args.items())
+            raise RsnetError(f"cannot build {self.name}({call}); check model.args: {error}") from error
+        if not isinstance(network, nn.Module):
+            raise RsnetError(f"model.name: {self.name} gives a {type(network).__name__}, not a flax.linen.Module")
+        return network.clone(axis_name=axis_name) if hasattr(network, "axis_name") else network
+
+    def check_crop(self, crop: int) -> None:
+        """Refuses a crop that the network cannot take, and a user's network that does not keep the contract."""
+        if crop % self.stride:
+            nearest = round_up(crop, self.stride)
+            raise RsnetError(f"train.crop must be a multiple of {self.stride} for this model, such as {nearest}")
+        if self.is_built_in:
+            return
+        images = jax.ShapeDtypeStruct((2, *[crop or self._example_side] * 2, self.channels), np.float32)
+        try:
+            jax.eval_shape(self.training_logits, self.shapes(), images, jax.random.key(0))
+        except RsnetError:
+            raise
+        except Exception as error:  # The user's code can raise anything.
+            raise self._broken_contract(images.shape, str(plugins.failure("it", error))) from error
+
+    def initialise(self, seed: int) -> PyTree:
+        """The network's first variables, as NumPy arrays."""
+        from rsnet.models import weights
+
+        return weights.initialise(self.build(), seed, self._example(), train=False)
+
+    def shapes(self) -> PyTree:
+        """The shape and dtype of each of the network's variables. Nothing is allocated."""
+        from rsnet.models import weights
+
+        return weights.shapes(self.build(), self._example(), train=False)
+
+    def logits(self, variables: PyTree, images: Images, fused: bool = True) -> Logits:
+        """The prediction, in evaluation mode and in float32.
+
+        Args:
+            variables: The network's parameters and other collections.
+            images: Standardised images of any height and width.
+            fused: Whether faster kernels may stand in for the layers. They allow `jax.grad`, but not `jax.jvp`.
+        """
+        height, width = images.shape[1:3]
+        padding = (0, 0), (0, -height % self.stride), (0, -width % self.stride), (0, 0)
+        padded = jnp.pad(images, padding) if np.any(padding) else images
+        logits = self._apply(self.build(), variables, padded, fused, train=False)
+        return self._finish(logits, padded.shape)[:, :height, :width]
+
+    def training_logits(self, variables: PyTree, images: Images, key: PRNGKeyArray) -> tuple[list[Logits], PyTree]:
+        """One pass in training mode. Under rsnet's `pmap`, BatchNorm sees the whole batch if it has an `axis_name`.
+
+        Args:
+            variables: The network's parameters and other collections.
+            images: Standardised crops, whose sides are multiples of `stride`.
+            key: The key for dropout.
+
+        Returns:
+            The prediction followed by any side outputs, and the collections that the pass updated.
+        """
+        network = self.build(parallel.AXIS if parallel.device_count() > 1 else None)
+        mutable = ["intermediates", *(name for name in variables if name != "params")]
+        logits, updated = self._apply(
+            network, variables, images, True, train=True, mutable=mutable, rngs={"dropout": key}
+        )
+        sides = updated.pop("intermediates", {}).get("side_logits", ())
+        if not self.is_built_in:
+            # Each device has seen only its own crops, and all must keep the same state.
+            updated = jax.tree.map(lambda x: parallel.mean(x) if jnp.issubdtype(x.dtype, jnp.floating) else x, updated)
+        return [self._finish(output, images.shape) for output in (logits, *sides)], updated
+
+    def _apply(self, network: Any, variables: PyTree, images: Images, fused: bool, **options: Any) -> Any:
+        from rsnet.models.fused import accelerated
+
+        with accelerated(fused):
+            return network.apply(variables, ops.fold(images, self._outer_fold), **options)
+
+    def _finish(self, logits: Any, image_shape: tuple[int, ...]) -> Logits:
+        """Checks the network's output, and brings it to the images' size."""
+        (batch, height, width, _), fold = image_shape, self._outer_fold
+        expected = batch, height // fold, width // fold, self.num_classes * fold**2
+        if getattr(logits, "shape", None) != expected:
+            found = f"shape {logits.shape}" if hasattr(logits, "shape") else f"a {type(logits).__name__}"
+            raise self._broken_contract(image_shape, f"it returned {found}, not logits of shape {expected}")
+        return ops.unfold(logits, fold).astype(jnp.float32)
+
+    def _broken_contract(self, image_shape: tuple[int, ...], outcome: str) -> RsnetError:
+        (batch, height, width, channels), fold = image_shape, self._outer_fold
+        given = batch, height // fold, width // fold, channels * fold**2
+        message = (
+            f"{self.name} was called as net(images, train=...) on shape {given}, and {outcome.rstrip('.')}. "
+            "It must map (b, h, w, c) to (b, h, w, num_classes). If it pools, give it an attribute `stride`, which h "
+            "and w must be multiples of."
+        )
+        if fold > 1:
+            message += f" The input is folded {fold}×{fold}; to give it plain pixels, set input.mode to native."
+        return RsnetError(message)
+
+    @property
+    def _example_side(self) -> int:
+        return round_up(QUANTUM, self.stride)
+
+    def _example(self) -> jax.ShapeDtypeStruct:
+        side, fold = self._example_side // self._outer_fold, self._outer_fold
+        return jax.ShapeDtypeStruct((1, side, side, self.channels * fold**2), np.float32)
+
+
+def _with_tuples(value: Any) -> Any:
+    """JSON has only lists, and the fields of a Flax module should be hashable."""
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
