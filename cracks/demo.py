@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from cracks.synthesis import grow_file
 from rsnet.data import images, masks
-from rsnet.runtime import files
+from rsnet.runtime import files, outputs
 
 
 def draw_crack(seed: int = 0, shape: tuple[int, int] = (384, 512)) -> tuple[images.Photo, masks.Mask]:
@@ -28,7 +28,6 @@ def draw_crack(seed: int = 0, shape: tuple[int, int] = (384, 512)) -> tuple[imag
 
 def demo(out: files.PathLike) -> list[dict[str, Any]]:
     paths = [epath.Path(out) / name for name in ("synthetic.png", "synthetic_mask.png")]
-    images.refuse_to_replace(paths, [])
     for path, pixels in zip(paths, draw_crack(), strict=True):
-        images.write_image(path, pixels)
+        outputs.write(path, images.encode(pixels), outputs.Origin("synthetic", ("cracks demo",)))
     return grow_file(paths[0], paths[1], 3, out)

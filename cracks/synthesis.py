@@ -13,7 +13,7 @@ from rsnet.data.dataset import Dataset, read_example
 from rsnet.data.options import DataOptions
 from rsnet.data.samples import Sample
 from rsnet.errors import RsnetError
-from rsnet.runtime import files
+from rsnet.runtime import files, outputs
 from rsnet.runtime.tables import to_csv
 
 GrowerSource = files.PathLike | Grower | None
@@ -50,24 +50,23 @@ def grow_file(
     """Writes the photo and mask of each stage up to `stage`, and a strip of them all. Returns a row per stage."""
     check_request(stage)
     _check_seed(seed)
-    sources, folder = [epath.Path(image), epath.Path(mask)], epath.Path(out)
-    stem = naming.stem(sources[0].name)
-    outputs = [
-        (folder / f"{stem}_stage{number}.png", folder / f"{stem}_stage{number}_mask.png")
-        for number in range(2, stage + 1)
-    ]
+    photo_path, mask_path, folder = epath.Path(image), epath.Path(mask), epath.Path(out)
+    stem = naming.stem(photo_path.name)
+    wanted = [[folder / f"{stem}_stage{n}{kind}.png" for kind in ("", "_mask")] for n in range(2, stage + 1)]
     strip = folder / f"{stem}_stages.jpg"
-    images.refuse_to_replace([strip, *(path for pair in outputs for path in pair)], sources)
-    example, grower = (
-        read_example(Sample(stem, sources[0], sources[1]), DataOptions(foreground=foreground)),
-        load_grower(model),
-    )
+    # The source is the photo together with its mask, so that growing another crack in one photo replaces nothing.
+    source = (outputs.digest(files.read_bytes(photo_path) + files.read_bytes(mask_path)),)
+    as_data, as_picture = outputs.Origin("synthetic", source), outputs.Origin("picture", source)
+    outputs.check([(strip, as_picture), *((path, as_data) for pair in wanted for path in pair)])
+
+    example = read_example(Sample(stem, photo_path, mask_path), DataOptions(foreground=foreground))
+    grower = load_grower(model)
     steps = sheets.through_stages(grower, example, stage, seed)
-    for (photo_path, mask_path), step in zip(outputs, steps, strict=True):
-        images.write_image(photo_path, step.photo)
-        images.write_image(mask_path, step.mask)
-    images.write_image(strip, sheets.stage_strip(grower, example, steps))
-    return [{"image": str(paths[0])} | _describe(grower, step) for paths, step in zip(outputs, steps, strict=True)]
+    for pair, step in zip(wanted, steps, strict=True):
+        for path, pixels in zip(pair, (step.photo, step.mask), strict=True):
+            outputs.write(path, images.encode(pixels), as_data)
+    outputs.write(strip, images.encode(sheets.stage_strip(grower, example, steps), strip.suffix), as_picture)
+    return [{"image": str(pair[0])} | _describe(grower, step) for pair, step in zip(wanted, steps, strict=True)]
 
 
 def synthesize(

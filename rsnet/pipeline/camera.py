@@ -1,4 +1,4 @@
-"""An augmentation that shows a crop as another camera would have taken it."""
+"""Augmentations that show a crop as another camera would have taken it."""
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from rsnet.pipeline.draws import Draws, Scalar
 Image = Float[Array, "h w channels"]
 Label = Float[Array, "h w classes"]
 Planes = Float[Array, "channels h w"]
+_MARKED_FROM = 0.33  # The share of a coarse pixel that a structure must cover to be labelled there.
 _BLOCK = 8
 _DCT = np.cos(np.pi * np.outer(np.arange(_BLOCK), np.arange(_BLOCK) + 0.5) / _BLOCK).astype(np.float32)
 _DCT /= np.linalg.norm(_DCT, axis=1, keepdims=True)
@@ -53,6 +54,29 @@ def camera(
     return jnp.moveaxis(jnp.clip(planes, 0, 1), 0, 2), label
 
 
+def low_resolution(
+    key: PRNGKeyArray, image: Image, label: Label, share: float = 0.35, coarsest: float = 2.2
+) -> tuple[Image, Label]:
+    """Shows a crop as if a small photo had been enlarged, with the label that would be drawn on that small photo.
+
+    Nobody can draw a line narrower than one pixel, and a pixel that a vessel only partly covers is usually marked. So
+    the labels of small photos are wider, in proportion, than those of large ones.
+
+    Args:
+        key: A random key.
+        image: The crop, from 0 to 1.
+        label: Its label.
+        share: The share of crops that are changed.
+        coarsest: The largest factor by which the small photo was enlarged.
+    """
+    draws = Draws(key)
+    # Averaging over a coarse pixel and interpolating back blur about as much as a Gaussian of half that pixel.
+    is_coarse, sigma = draws.chance(share), draws.uniform(1.3, coarsest) / 2
+    blurred, cover = (jnp.moveaxis(gaussian_blur(jnp.moveaxis(x, 2, 0), sigma), 0, 2) for x in (image, label))
+    widened = jnp.maximum(label, jnp.clip(0.5 + 2.5 * (cover - _MARKED_FROM), 0, 1))
+    return jnp.where(is_coarse, blurred, image), jnp.where(is_coarse, widened, label)
+
+
 def gaussian_blur(planes: Float[Array, "*planes h w"], sigma: Scalar) -> Float[Array, "*planes h w"]:
     """Blurs by two matrix products, which lets `sigma` differ between the crops of a batch."""
 
@@ -67,9 +91,8 @@ def gaussian_blur(planes: Float[Array, "*planes h w"], sigma: Scalar) -> Float[A
 def compress(planes: Planes, step: Scalar) -> Planes:
     """Rounds the cosine transform of each 8×8 block, as JPEG does, and more coarsely at higher frequencies."""
     height, width = planes.shape[1:]
-    down, across = (
-        jnp.kron(jnp.eye(-(-length // _BLOCK)), _DCT)[:, :length] for length in (height, width)
-    )  # A block that the crop cuts off is filled with zeros.
+    # Dropping columns fills a block that the crop cuts off with the crop's mean.
+    down, across = (jnp.kron(jnp.eye(-(-length // _BLOCK)), _DCT)[:, :length] for length in (height, width))
     steps = step * (1 + 0.5 * (np.arange(len(down))[:, None] % _BLOCK + np.arange(len(across)) % _BLOCK))
     mean = planes.mean(axis=(1, 2), keepdims=True)
     return mean + down.T @ (jnp.round(down @ (planes - mean) @ across.T / steps) * steps) @ across

@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import flags
+from helpers import flags, save
 from scipy import ndimage
 
 import cracks
@@ -104,6 +104,15 @@ def test_training_gives_a_model_that_loads_and_grows(cli, crack_set, tmp_path):
         rsnet.load_model(tmp_path / "run")
 
 
-def test_demo(cli, tmp_path):
-    status, out, _ = cli("demo", "--out", tmp_path, main=main)
-    assert status == 0 and out.count("grown") == 2 and (tmp_path / "synthetic_stages.jpg").exists()
+def test_the_command_grows_what_python_does_and_keeps_the_files_of_another_source(cli, grower, tmp_path):
+    def grow(day, photo, mask):
+        paths = save(tmp_path / day / "wall.png", photo), save(tmp_path / day / "label.png", mask)
+        return cli("grow", *paths, "--stage", 3, "--seed", 4, "--out", tmp_path / "out", main=main)
+
+    assert grow("monday", PHOTO, MASK)[0] == grow("monday", PHOTO, MASK)[0] == 0
+    status, _, message = grow("tuesday", *draw_crack(1, SHAPE))
+    assert status == 1 and "wall_stage3_mask.png" in message
+    for stage in (2, 3):
+        grown = grower.grow(PHOTO, MASK, stage, seed=4)
+        np.testing.assert_array_equal(rsnet.read_photo(tmp_path / f"out/wall_stage{stage}.png"), grown.photo)
+        np.testing.assert_array_equal(rsnet.read_mask(tmp_path / f"out/wall_stage{stage}_mask.png"), grown.mask)
