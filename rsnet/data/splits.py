@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from rsnet.data.dataset import Dataset
+from rsnet.data.provenance import subjects
 from rsnet.errors import RsnetError
 
 _DEFAULT_FOLDS = 5
@@ -19,19 +19,6 @@ class Split(NamedTuple):
     test: list[int]
 
 
-def subjects(dataset: Dataset) -> list[int]:
-    """For each image, the lowest index among those that must stay with it."""
-    joined = DisjointSet(range(len(dataset)))
-    first: dict[str, int] = {}
-    for index, (sample, facts) in enumerate(zip(dataset.samples, dataset.facts, strict=True)):
-        for key in filter(None, (sample.group, facts.digest)):
-            joined.merge(index, first.setdefault(key, index))
-    for a, b in dataset.near_duplicates:
-        joined.merge(a, b)
-    lowest: dict[int, int] = {}
-    return [lowest.setdefault(joined[index], index) for index in range(len(dataset))]
-
-
 def make_split(
     dataset: Dataset,
     folds: int = 0,
@@ -40,7 +27,17 @@ def make_split(
     seed: int = 0,
     fold_train_only: bool = False,
 ) -> Split:
-    """With `folds`, cross-validates over all images. Without, keeps the set's own split and fills in what it lacks."""
+    """Splits a data set, without parting the images of one subject.
+
+    Args:
+        dataset: The images.
+        folds: The number of cross-validation folds over all images. 0 keeps the set's own split and fills in what
+            it lacks.
+        fold: The fold to hold out, counted from 0.
+        val_fraction: The share of the training subjects to validate on, if the set names no validation images.
+        seed: Decides which subjects go where.
+        fold_train_only: Keeps the set's own test images out of the folds.
+    """
     subject = subjects(dataset)
     given = [None if folds else sample.split for sample in dataset.samples]
     test, val = ([i for i, split in enumerate(given) if split == name] for name in ("test", "val"))

@@ -1,155 +1,154 @@
 """Scores a model on a data set, at native size."""
 
-import collections
-import functools
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from etils import epath
-from jaxtyping import Array
 
 from rsnet import parallel
-from rsnet.data import images, naming
-from rsnet.data.dataset import Dataset, Example, open_dataset
-from rsnet.data.options import DataOptions
+from rsnet.data import provenance
+from rsnet.data.dataset import Dataset, DataSource, Example, open_dataset
+from rsnet.data.options import DataOptions, Patterns
 from rsnet.errors import RsnetError, unknown
-from rsnet.evaluation import pictures, threshold
-from rsnet.evaluation.counts import Widths, count
-from rsnet.evaluation.metrics import Scores, Tally
-from rsnet.inference.bundle import ModelSource
+from rsnet.evaluation.counting import Metric, count_model, load_metrics
+from rsnet.evaluation.counts import DEFAULT_TOLERANCE, DEFAULT_WIDTHS, Widths, check_tolerance
+from rsnet.evaluation.folder import ScoresFolder, conclude, first_free, origin_of
+from rsnet.inference.bundle import ModelSource, load_model
 from rsnet.inference.model import Model
 from rsnet.inference.predict import configure
-from rsnet.runtime import files
-from rsnet.runtime.tables import to_csv
+from rsnet.runtime import files, tables
 from rsnet.runtime.workdir import Workdir
 
 log = logging.getLogger(__name__)
-SPLITS = ("test", "val", "train", "all")
-DEFAULT_WIDTHS = Widths()
+# The options that say what label values mean. One of them replaces all that the model was trained with.
+_MEANING = ("foreground", "classes")
+_INHERITED = (*_MEANING, "ignore", "line_width", "skip_unlabelled")
 
 
-def tally_model(
-    model: Model,
-    dataset: Dataset,
-    indices: Sequence[int],
-    widths: Widths = DEFAULT_WIDTHS,
-    with_centrelines: bool = True,
-    inspect: Callable[[int, Example, Array], None] | None = None,
-) -> Tally:
-    """Counts each image exactly once, over all processes. `inspect` sees each one's padded probabilities."""
+def tally_model(model: Model, dataset: Dataset, indices: Sequence[int], with_centrelines: bool) -> Any:
+    import types
 
-    def score(index: int) -> tuple:
-        example = dataset[index]
-        probability = model.padded_probabilities(example.photo, example.region)[0]
-        if inspect:
-            inspect(index, example, probability)
-        counted = count(probability, example.label, example.valid, model.threshold, widths, with_centrelines)
-        return dataset.samples[index].name, *counted
+    counted = count_model(model, dataset, indices, with_centrelines=with_centrelines)
+    return types.SimpleNamespace(images={name: image.counts[0] for name, image in counted.images.items()})
 
-    tally, share = Tally(widths), parallel.process_share(indices)
-    # On a CPU one image already uses every core, and several at once would only multiply the memory.
-    for outcome in files.map_ahead(score, share, threads=4 if parallel.on_accelerator() else 1):
-        if isinstance(outcome, RsnetError):
-            raise outcome
-        tally.add(*outcome)
-    return functools.reduce(Tally.merge, parallel.gather(tally))
+
+def open_for(models: Sequence[Model], data: DataSource, **reading: Any) -> Dataset:
+    """Opens data to score models on. Labels are read as the models' own were, except for what `reading` gives.
+
+    Whether photos have a field of view is never taken from a model, so that all models are scored on the same pixels.
+    """
+    fields = list(DataOptions.__dataclass_fields__)
+    for name in reading.keys() - fields:
+        raise unknown("option", name, fields)
+    given = {name: value for name, value in reading.items() if value is not None}
+    replaced = {*given, *(_MEANING if given.keys() & _MEANING else ())}
+    for name in [name for name in _INHERITED if name not in replaced]:
+        values = [value for model in models if (value := model.config["data"].get(name))]
+        if any(value != values[0] for value in values):
+            option = "--class" if name == "classes" else "--" + name.replace("_", "-")
+            raise RsnetError(f"the models were trained with different data.{name}; say which holds here with {option}")
+        given |= {name: values[0]} if values else {}
+    return open_dataset(data, DataOptions.from_config(given))
+
+
+def choose(model: Model, dataset: Dataset, split: str) -> provenance.Selection:
+    """The images of a split, as `provenance.select` gives them."""
+    seen, options = dict(model.seen), model.config["data"]
+    if options.get("folds") and options.get("fold_train_only") and not seen.get("unused"):
+        # Version 1 did not record the set's test images that it kept out of the folds. They are not new.
+        published = [index for index, sample in enumerate(dataset.samples) if sample.split == "test"]
+        seen["unused"] = [dataset.facts[index].digest for index in published]
+    return provenance.select(dataset, seen, split)
 
 
 def select(model: Model, dataset: Dataset, split: str) -> list[int]:
-    """The images of a split: the model's own where this is its data, else those that the set names.
-
-    The test split never includes an image that the model was trained or validated on.
-    """
-    if split not in SPLITS:
-        raise unknown("split", split, SPLITS)
-    everything = range(len(dataset))
-    if split == "all":
-        return list(everything)
-    wanted, chosen = collections.Counter(model.seen.get(split, ())), []
-    for index in sorted(everything, key=lambda i: dataset.samples[i].split != split):
-        if wanted[dataset.facts[index].digest] > 0:
-            wanted[dataset.facts[index].digest] -= 1
-            chosen.append(index)
-    if chosen:
-        if missing := wanted.total():
-            log.warning("%d of the model's %d %s images are not in this data", missing, missing + len(chosen), split)
-        return sorted(chosen)
-    is_unsplit = split == "test" and not any(sample.split for sample in dataset.samples)
-    chosen = [i for i in everything if is_unsplit or dataset.samples[i].split == split]
-    used = model.learnt_from if split == "test" else set()
-    unseen = [i for i in chosen if dataset.facts[i].digest not in used]
-    if not unseen:
-        raise RsnetError(
-            f"the data has no {split} images{' that the model has not seen' * bool(chosen)}; choose another --split"
-        )
-    if len(unseen) < len(chosen):
-        log.warning("left out %d images that the model was trained or validated on", len(chosen) - len(unseen))
-    return unseen
+    """The indices of the images that `evaluate` scores. It names those that it leaves out."""
+    selection = choose(model, dataset, split)
+    provenance.announce(dataset, selection)
+    return selection.scored
 
 
-def open_for(
-    model: Model, data: files.PathLike | Dataset, foreground: str | None = None, skip_unlabelled: bool = False
-) -> Dataset:
-    """Opens data as the model's own was opened, except for what is given."""
-    fundus = "yes" if model.spec.preprocessing.fundus else "no"
-    changes = {"fundus": fundus, "foreground": foreground, "skip_unlabelled": skip_unlabelled or None}
-    return open_dataset(data, DataOptions.from_config(model.config["data"], **changes))
+def describe_region(dataset: Dataset, indices: Sequence[int]) -> str:
+    without_mask = "estimated FOV" if dataset.is_fundus else "whole image"
+    return " or ".join(sorted({without_mask if dataset.samples[i].fov is None else "given FOV" for i in indices}))
 
 
 def evaluate(
     model: ModelSource,
-    data: files.PathLike | Dataset,
+    data: DataSource,
     split: str = "test",
     *,
     out: files.PathLike | None = None,
     widths: Widths = DEFAULT_WIDTHS,
+    tolerance: float = DEFAULT_TOLERANCE,
     threshold: float | None = None,
     flips: bool | None = None,
-    foreground: str | None = None,
-    skip_unlabelled: bool = False,
-) -> Scores:
-    """Pooled and mean scores. `out` gets them as JSON, with a CSV row and an error map per image."""
-    segmenter = configure(model, threshold, flips)
-    dataset = open_for(segmenter, data, foreground, skip_unlabelled)
-    indices = select(segmenter, dataset, split)
-    stems = dict(zip(indices, naming.output_stems([dataset.samples[i].name for i in indices]), strict=True))
+    extra: Mapping[str, Metric] | None = None,
+    trust_code: bool = False,
+    **reading: Any,
+) -> tables.Result:
+    """Scores a model on a data set, at native size.
 
-    def draw(index: int, example: Example, probability: Array) -> None:
-        mask = np.asarray(probability >= segmenter.threshold)[: len(example.label), : example.label.shape[1]]
-        write_error_map(epath.Path(out or ""), stems[index], mask, example.label, example.region, widths)
+    Args:
+        model: A model, or anything that `load_model` takes.
+        data: A folder, a list, `Patterns`, a pair of arrays `(photos, labels)`, or any indexable source of pairs.
+        split: test, val, train or all. The test split leaves out what the model has learnt from.
+        out: A folder for `scores.json`, `per_image.csv` and an error map per image.
+        widths: How label pixels are binned.
+        tolerance: The distance in pixels within which `tolerant_f1` counts a match.
+        threshold: Replaces the model's own.
+        flips: Whether to average four flips. By default, as the model does.
+        extra: Your own metrics by name, each `metric(probabilities, labels, valid)` of (h, w, classes) arrays.
+        trust_code: Whether to import the network and the metrics that the model names from outside rsnet.
+        **reading: How to read the data: `foreground`, `ignore`, `classes`, `fundus`, `line_width`, `negatives` and
+            `skip_unlabelled`, as in a config's `data` section.
 
-    tally = tally_model(segmenter, dataset, indices, widths, inspect=None if out is None else draw)
-    given = {dataset.samples[index].fov is not None for index in indices}
-    regions = sorted(
-        {"given FOV" if has_fov else "estimated FOV" if dataset.is_fundus else "whole image" for has_fov in given}
+    Returns:
+        A dict with `pooled` and `mean` scores and their protocol. Its `to_frame()` has a row per image and class.
+    """
+    check_tolerance(tolerance)
+    segmenter = configure(load_model(model, trust_code), threshold, flips)
+    own_metrics = {**_named_metrics(segmenter, trust_code), **(extra or {})}
+    dataset = open_for([segmenter], data, **reading)
+    selection = choose(segmenter, dataset, split)
+    provenance.announce(dataset, selection)
+    names = [dataset.samples[index].name for index in selection.scored]
+    folder = None if out is None else ScoresFolder(out, origin_of(model, data), names, dataset.classes)
+
+    def draw(index: int, example: Example, masks: np.ndarray) -> None:
+        if folder:
+            folder.draw_errors(dataset.samples[index].name, masks, example.labels, example.valid, widths)
+
+    counted = count_model(
+        segmenter, dataset, selection.scored, widths, tolerance, extra=own_metrics, inspect=draw if folder else None
     )
     return conclude(
-        tally, out, split=split, region=" or ".join(regions), threshold=segmenter.threshold, flips=segmenter.flips
+        counted,
+        folder,
+        split=split,
+        region=describe_region(dataset, selection.scored),
+        threshold=segmenter.threshold,
+        flips=segmenter.flips,
+        **selection.counts(),
     )
 
 
-def default_out(model: files.PathLike, data: files.PathLike, split: str) -> epath.Path | None:
-    """A folder for this evaluation inside the model's run directory, if the model is one."""
+def _named_metrics(model: Model, trust_code: bool) -> Mapping[str, Metric]:
+    if trust_code:
+        return load_metrics(model.config)
+    if named := model.config["eval"].get("extra"):
+        log.warning("the model's own metrics (%s) are outside code; --trust-code runs them", ", ".join(named))
+    return {}
+
+
+def default_out(model: files.PathLike, data: files.PathLike | Patterns, split: str) -> epath.Path | None:
+    """A folder for this evaluation inside the model's run directory, if the model is one. No two sets share one."""
     workdir = Workdir(model)
-    name = re.sub(r"[^\w-]", "_", epath.Path(data).resolve().stem)
-    return workdir.evaluation(f"{name}-{split}") if workdir.run.exists() else None
-
-
-def write_error_map(
-    out: epath.Path, stem: str, prediction: np.ndarray, label: np.ndarray, region: np.ndarray | None, widths: Widths
-) -> None:
-    classes = pictures.error_classes(prediction, label, region, widths)
-    images.write_image(out / "errors" / f"{stem}_errors.png", pictures.paint(classes, pictures.ERROR_COLOURS))
-
-
-def conclude(tally: Tally, out: files.PathLike | None, **protocol: object) -> Scores:
-    """The summary with its protocol, saved in `out` if that is given."""
-    summary = tally.summary() | protocol
-    if tally.has_probabilities:
-        summary["tuned_on_scored_images"] = threshold.ods_and_ois([counts.curve for counts in tally.images.values()])
-    if out is not None and parallel.is_lead():
-        files.write_json(epath.Path(out) / "scores.json", "scores", summary)
-        files.write_bytes(epath.Path(out) / "per_image.csv", to_csv(tally.rows()))
-    return files.stamp("scores", summary)
+    if not workdir.run.exists():
+        return None
+    place = files.absolute(data.images).parent if isinstance(data, Patterns) else files.absolute(data)
+    name = re.sub(r"[^\w-]", "_", place.stem)
+    return parallel.on_lead(lambda: first_free(workdir.evaluation(f"{name}-{split}"), origin_of(model, data)))

@@ -1,21 +1,21 @@
 """Scores from counts. A score that is undefined, such as the sensitivity of an empty bin, is None."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
-from rsnet.evaluation.counts import CLASS_BINS, LEVELS, Counts, Widths
+from rsnet.evaluation.counts import CLASS_BINS, Counts, Matches
 from rsnet.ops import BIN_NAMES
 
 Scores = dict[str, Any]
 NAMES = (
     *("dice", "iou", "precision", "sensitivity", "specificity"),
     *(f"{name}_sensitivity" for name in BIN_NAMES),
-    *("cl_dice", "auc", "two_class_iou"),
+    *("cl_dice", "auc", "two_class_iou", "tolerant_f1", "cl_iou"),
 )
+_FALSE_ALARM_SHARE = 0.0005  # Of the scored region.
 
 
 def _ratio(part: float, whole: float, if_empty: float | None = None) -> float | None:
@@ -27,27 +27,40 @@ def total(counts: Iterable[Counts]) -> Counts:
 
 
 def pixel_scores(confusion: Int[np.ndarray, "7 2"], definition: str = "disc") -> Scores:
-    """Predicting nothing where there is nothing has a Dice and an IoU of 1."""
-    (rejected, false), (missed, found) = confusion[0], confusion[1:].sum(axis=0)
-    iou, background_iou = (_ratio(right, right + false + missed, 1.0) for right in (found, rejected))
+    """The scores that compare pixel with pixel. Predicting nothing where there is nothing has a Dice of 1."""
+    true_negatives, false_positives = confusion[0]
+    false_negatives, true_positives = confusion[1:].sum(axis=0)
+    errors = false_positives + false_negatives
+    iou, background_iou = (_ratio(right, right + errors, 1.0) for right in (true_positives, true_negatives))
     bins = {name: confusion[CLASS_BINS[definition] == index].sum(axis=0) for index, name in enumerate(BIN_NAMES, 1)}
     return {
-        "dice": _ratio(2 * found, 2 * found + false + missed, 1.0),
+        "dice": _ratio(2 * true_positives, 2 * true_positives + errors, 1.0),
         "iou": iou,
-        "precision": _ratio(found, found + false),
-        "sensitivity": _ratio(found, found + missed),
-        "specificity": _ratio(rejected, rejected + false),
+        "precision": _ratio(true_positives, true_positives + false_positives),
+        "sensitivity": _ratio(true_positives, true_positives + false_negatives),
+        "specificity": _ratio(true_negatives, true_negatives + false_positives),
         **{f"{name}_sensitivity": _ratio(pixels[1], pixels.sum()) for name, pixels in bins.items()},
         "two_class_iou": (iou + background_iou) / 2,  # type: ignore[operator]
         **{f"{name}_pixels": int(pixels.sum()) for name, pixels in bins.items()},
     }
 
 
-def cl_dice(centrelines: Int[np.ndarray, "2 2"]) -> float | None:
-    if not centrelines[:, 1].any():
+def matched_f1(matches: Matches) -> float | None:
+    """The harmonic mean of the label's and the prediction's matched shares: clDice, or the tolerant F1."""
+    if np.isnan(matches).any():
+        return None
+    if not matches[:, 1].any():
         return 1.0
-    sensitivity, precision = centrelines[:, 0] / np.maximum(centrelines[:, 1], 1)
+    sensitivity, precision = matches[:, 0] / np.maximum(matches[:, 1], 1)
     return _ratio(2 * sensitivity * precision, sensitivity + precision, 0.0)
+
+
+def matched_iou(matches: Matches) -> float | None:
+    """The label's matched pixels, over all of its pixels and the prediction's unmatched ones."""
+    if np.isnan(matches).any():
+        return None
+    (true_positives, labelled), (matched, predicted) = matches
+    return _ratio(true_positives, labelled + predicted - matched, 1.0)
 
 
 def auc(histograms: Int[np.ndarray, "2 levels"]) -> float | None:
@@ -56,50 +69,40 @@ def auc(histograms: Int[np.ndarray, "2 levels"]) -> float | None:
     return _ratio((label * (background.cumsum() - background / 2)).sum(), background.sum() * label.sum())
 
 
-def scores(counts: Counts, area: float | None, definition: str) -> Scores:
-    found = pixel_scores(counts.confusion, definition) | {"cl_dice": cl_dice(counts.centrelines), "auc": area}
+def scores(counts: Counts, area: float | None = None, definition: str = "disc") -> Scores:
+    """Every score in `NAMES`, in that order, then the pixels in each width bin. `area` is the AUC."""
+    found = pixel_scores(counts.confusion, definition) | {
+        "cl_dice": matched_f1(counts.centrelines),
+        "auc": area,
+        "tolerant_f1": matched_f1(counts.near),
+        "cl_iou": matched_iou(counts.near_centrelines),
+    }
     return {name: found[name] for name in NAMES} | found
 
 
-def mean_of(rows: Sequence[Scores], name: str) -> float | None:
-    values = [row[name] for row in rows if row[name] is not None]
-    return float(np.mean(values)) if values else None
+def false_alarm_rate(images: Iterable[Sequence[Counts]]) -> float | None:
+    """Among images whose label is empty, the share in which more than a speck of some class is predicted.
+
+    Args:
+        images: For each image, the counts of each class.
+    """
+    alarms = [
+        any(counts.confusion[0, 1] > _FALSE_ALARM_SHARE * counts.confusion.sum() for counts in classes)
+        for classes in images
+        if not any(counts.confusion[1:].any() for counts in classes)
+    ]
+    return mean_of(alarms)
 
 
-@dataclasses.dataclass
-class Tally:
-    """The counts of a set of images."""
+def mean_of(values: Iterable[float | None]) -> float | None:
+    """The mean of the values that are defined."""
+    defined = [value for value in values if value is not None]
+    return float(np.mean(defined)) if defined else None
 
-    widths: Widths = dataclasses.field(default_factory=Widths)
-    images: dict[str, Counts] = dataclasses.field(default_factory=dict)
-    areas: dict[str, float | None] = dataclasses.field(default_factory=dict)
-    histograms: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((2, LEVELS), np.int64))
-    has_probabilities: bool = True
 
-    def add(self, name: str, counts: Counts, histograms: np.ndarray | None) -> None:
-        """`histograms` is None for a plain mask, which has no AUC."""
-        self.images[name], self.areas[name] = counts, None if histograms is None else auc(histograms)
-        self.histograms += 0 if histograms is None else histograms
-        self.has_probabilities &= histograms is not None
-
-    def merge(self, other: "Tally") -> "Tally":
-        both = self.has_probabilities and other.has_probabilities
-        return Tally(
-            self.widths, self.images | other.images, self.areas | other.areas, self.histograms + other.histograms, both
-        )
-
-    def rows(self) -> list[Scores]:
-        definition = self.widths.definition
-        return [
-            {"image": name} | scores(self.images[name], self.areas[name], definition) for name in sorted(self.images)
-        ]
-
-    def summary(self) -> Scores:
-        rows, area = self.rows(), auc(self.histograms) if self.has_probabilities else None
-        return {
-            "images": len(rows),
-            "pooled": scores(total(self.images.values()), area, self.widths.definition),
-            "mean": {name: mean_of(rows, name) for name in NAMES},
-            "images_in_mean": {name: sum(row[name] is not None for row in rows) for name in NAMES},
-            "widths": dataclasses.asdict(self.widths),
-        }
+def over_classes(classes: Sequence[Scores]) -> Scores:
+    """Each score's mean over the classes, and the sum of their pixel counts."""
+    return {
+        name: (sum if name.removesuffix("_pixels") in BIN_NAMES else mean_of)(own[name] for own in classes)
+        for name in classes[0]
+    }

@@ -9,7 +9,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
 
 from rsnet import ops
 from rsnet.data.dataset import Example
-from rsnet.data.images import Photo
+from rsnet.data.images import Photo, conform
 from rsnet.data.masks import Mask
 from rsnet.evaluation.counts import Widths
 from rsnet.ops import tiles
@@ -23,6 +23,7 @@ ERROR_COLOURS = {f"missed {name}": colour for name, colour in BIN_COLOURS.items(
 
 
 def bins_of(mask: Mask, widths: Widths) -> UInt8[np.ndarray, "h w"]:
+    """Each pixel's width bin: 0 for background, 1 thin, 2 medium and 3 thick."""
     height, width = mask.shape
     inside = upload_region(None, (height, width))
     padded = ops.width_bins(tiles.pad_to_bucket(mask), widths.definition, widths.thin, widths.thick, inside)
@@ -56,8 +57,8 @@ def close_up(example: Example, prediction: Mask, widths: Widths) -> Photo:
     corners = itertools.product(*(range(0, length - side + 1, max(side // 2, 1)) for length in thin.shape))
     windows = [np.s_[top : top + side, left : left + side] for top, left in corners]
     window = max(windows, key=lambda window: np.count_nonzero(thin[window]))
-    errors = error_classes(prediction, example.label, example.region, widths)[window]
-    photo = ImageOps.autocontrast(Image.fromarray(example.photo[window][..., 1]), cutoff=0.5).convert("RGB")
+    errors = error_classes(prediction, example.label, example.valid, widths)[window]
+    photo = ImageOps.autocontrast(Image.fromarray(conform(example.photo)[window][..., 1]), cutoff=0.5).convert("RGB")
     return np.concatenate([photo, paint(errors, ERROR_COLOURS, legend=False).convert("RGB")])
 
 

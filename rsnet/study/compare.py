@@ -1,72 +1,56 @@
-"""Paired differences between arms, with intervals from resampling subjects."""
+"""Paired differences between arms."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
 
-from rsnet.evaluation import metrics, threshold
+from rsnet.evaluation import intervals, metrics, threshold
+from rsnet.evaluation.counts import Counts
+from rsnet.evaluation.intervals import Interval
 from rsnet.study.results import Arm, counts_of
 
-RESAMPLES = 1000
-# A score of pooled counts: from the field of `Counts` that it names, to a value or None.
-Statistic = tuple[str, Callable[[np.ndarray], float | None]]
+
+def thin_at_precision(counts: Counts, precision: float | None) -> float | None:
+    """Thin sensitivity at the threshold that gives a precision. Unlike the plain one, over-predicting cannot buy it."""
+    confusion = None if precision is None else threshold.confusion_at_precision(counts.curve, precision)
+    return None if confusion is None else metrics.pixel_scores(confusion)["thin_sensitivity"]
 
 
-class Interval(NamedTuple):
-    value: float
-    low: float
-    high: float
+def contrast(terms: Sequence[tuple[float, Arm]], precision: float | None = None) -> dict[str, Interval | None]:
+    """The weighted sum of the arms' pooled scores, with 95% intervals, on the images and seeds that all arms share.
 
+    Seeds are pooled, so an interval covers the choice of subjects and not that of the seed.
 
-def pixel_score(name: str) -> Statistic:
-    return "confusion", lambda confusion: metrics.pixel_scores(confusion)[name]
+    Args:
+        terms: Each arm with its weight, such as 1 for an arm and -1 for its baseline.
+        precision: The precision at which `thin_at_precision` is read.
 
-
-def thin_at_precision(precision: float) -> Statistic:
-    def statistic(curve: np.ndarray) -> float | None:
-        confusion = threshold.confusion_at_precision(curve, precision)
-        return None if confusion is None else metrics.pixel_scores(confusion)["thin_sensitivity"]
-
-    return "curve", statistic
-
-
-def contrast(terms: Sequence[tuple[float, Arm]], statistic: Statistic) -> Interval | None:
-    """The weighted sum of the arms' pooled scores, with a 95% interval, on the images and seeds that all share.
-
-    Subjects are drawn with replacement, the same ones for every arm. Seeds are pooled, so the interval covers the
-    choice of subjects and not that of the seed.
+    Returns:
+        An interval for each score by name, or nothing if the arms share no image.
     """
-    field, score = statistic
     shared = sorted(set.intersection(*(set(arm.images) for _, arm in terms)))
     if not shared:
-        return None
-    _, subject = np.unique([terms[0][1].images[key]["subject"] for key in shared], return_inverse=True)
-    count = subject.max() + 1
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    weights = np.concatenate([np.ones((1, count)), draws])[:, subject]
+        return {}
 
-    def resampled(arm: Arm) -> Float[np.ndarray, " draws"]:
-        pooled = np.tensordot(weights, [getattr(counts_of(arm.images[key]), field) for key in shared], 1)
-        return np.array([score(counts) for counts in pooled], float)
+    def scores(counts: Counts) -> metrics.Scores:
+        found = metrics.scores(counts)
+        return {name: found[name] for name in metrics.NAMES} | {
+            "thin_at_precision": thin_at_precision(counts, precision)
+        }
 
-    values = np.sum([weight * resampled(arm) for weight, arm in terms], axis=0)
-    if np.isnan(values[0]):
-        return None
-    low, high = np.nanpercentile(values[1:], [2.5, 97.5]) if count > 1 else (np.nan, np.nan)
-    return Interval(values[0], low, high)
+    counted = [(weight, [counts_of(arm.images[key]) for key in shared]) for weight, arm in terms]
+    return intervals.contrast(counted, [terms[0][1].images[key]["subject"] for key in shared], scores)
 
 
-def range_over_seeds(arm: Arm, baseline: Arm, statistic: Statistic) -> Interval | None:
-    """The mean, least and greatest of each seed's own difference. None without two seeds."""
-    field, score = statistic
+def range_over_seeds(arm: Arm, baseline: Arm) -> Interval | None:
+    """The mean, least and greatest of each seed's own gain in Dice. None without two seeds."""
     shared = arm.images.keys() & baseline.images.keys()
 
-    def pooled(own: Arm, seed: int) -> float:
-        return score(np.sum([own.images[key][field] for key in shared if key[0] == seed], axis=0)) or 0.0
+    def dice(own: Arm, seed: int) -> float:
+        confusion = np.sum([own.images[key]["confusion"] for key in shared if key[0] == seed], axis=0)
+        return metrics.pixel_scores(confusion)["dice"]
 
-    gains = [pooled(arm, seed) - pooled(baseline, seed) for seed in {seed for seed, _ in shared}]
+    gains = [dice(arm, seed) - dice(baseline, seed) for seed in {seed for seed, _ in shared}]
     return Interval(float(np.mean(gains)), min(gains), max(gains)) if len(gains) > 1 else None
 
 

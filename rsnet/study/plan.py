@@ -1,6 +1,7 @@
 """Expands a study's config into its runs."""
 
 import itertools
+import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from rsnet.data import layouts
+from rsnet.data.dataset import DataSource
+from rsnet.data.options import DataOptions
 from rsnet.errors import RsnetError
 from rsnet.runtime import files, settings
 from rsnet.training.segmentation import Trainer
@@ -16,7 +19,7 @@ from rsnet.training.segmentation import Trainer
 
 class Run(NamedTuple):
     set_name: str
-    data: files.PathLike
+    data: DataSource
     arm: str
     baseline: str
     config: ConfigDict
@@ -28,15 +31,15 @@ class Run(NamedTuple):
         return f"{self.set_name}/{self.arm}/fold{self.config.data.fold}-seed{self.config.seed}"
 
 
-def find_sets(data: files.PathLike, wanted: tuple[str, ...]) -> dict[str, files.PathLike]:
+def find_sets(data: DataSource, wanted: tuple[str, ...], options: DataOptions) -> dict[str, DataSource]:
     """The public sets in a folder of them, by name; or else `data` itself."""
-    sources = {sample.name: sample.source for sample in layouts.find_samples(data).samples}
+    if not isinstance(data, str | os.PathLike):
+        return {"data": data}
+    sources = {sample.name: sample.source for sample in layouts.find_samples(data, options).samples}
     names = set(sources.values())
     if len(names) <= 1:
-        own_name = re.sub(
-            r"[^\w-]", "_", str(data) if str(data).startswith("tfds:") else epath.Path(data).resolve().stem
-        )
-        return {next(iter(names), "") or own_name: data}
+        own_name = str(data) if str(data).startswith("tfds:") else files.absolute(data).stem
+        return {next(iter(names), "") or re.sub(r"[^\w-]", "_", own_name): data}
     folders = {name.split("/")[0]: source for name, source in sources.items()}
     is_unique = len(set(folders.values())) == len(folders)
     found = {
@@ -49,19 +52,21 @@ def find_sets(data: files.PathLike, wanted: tuple[str, ...]) -> dict[str, files.
     return {name: epath.Path(data) / folder for name, folder in found.items()}
 
 
-def plan(
-    config: settings.ConfigSource, data: files.PathLike, overrides: Mapping[str, Any], trainer: Trainer
-) -> list[Run]:
+def plan(config: settings.ConfigSource, data: DataSource, overrides: Mapping[str, Any], trainer: Trainer) -> list[Run]:
     """Every run, with its config checked."""
-    fields, defaults = settings.read(config), settings.read("study") | {"run": settings.read(trainer.defaults)}
+    source = settings.parse(config)
+    fields, defaults = (
+        settings.read(source, overrides),
+        settings.read("study") | {"run": settings.read(trainer.defaults)},
+    )
     arms, per_set = fields.pop("arms", {}), fields.pop("per_set", {})
     if not arms:
         raise RsnetError(f"{config if isinstance(config, str) else 'the config'} has no arms; see configs/study.py")
-    study = settings.build(defaults, fields, overrides)
+    study = settings.build(defaults, fields)
     if not study.seeds or study.folds == 1:
         raise RsnetError("a study needs at least one seed, and folds of 0 or at least 2")
     runs = []
-    for set_name, path in find_sets(data, study.sets).items():
+    for set_name, path in find_sets(data, study.sets, DataOptions.from_config(study.run.data)).items():
         own_arms = arms | per_set.get(set_name, {})
         kinds = [arm.split("@")[0] for arm in own_arms]
         for (arm, changes), seed, fold in itertools.product(own_arms.items(), study.seeds, range(study.folds or 1)):
@@ -69,7 +74,9 @@ def plan(
                 raise RsnetError(f"the arm {arm!r} names a folder, so use letters, digits, spaces and _ @ + = -")
             place = {"seed": seed} | ({"data.folds": study.folds, "data.fold": fold} if study.folds else {})
             try:
-                run_config = settings.build(study.run.to_dict(), changes, place)
+                # Read from the source again, so that fields that it ties with `get_ref` follow the arm's changes.
+                own_fields = settings.read(source, overrides, {"run": changes}, {"run": place})["run"]
+                run_config = settings.build(defaults["run"], own_fields)
                 trainer.check(run_config)
             except RsnetError as error:
                 raise RsnetError(f"arm {arm}: {error}") from error

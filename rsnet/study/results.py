@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from rsnet.runtime.workdir import Workdir
 
 
 def counts_of(image: dict[str, Any]) -> Counts:
-    return Counts(*(np.array(image[field]) for field in Counts._fields))
+    """An image's counts, from its record in a result file. Version 1 did not count the matches within a tolerance."""
+    return Counts(**{field: np.array(image[field]) for field in Counts._fields if field in image})
 
 
 @dataclasses.dataclass
@@ -37,6 +38,11 @@ class Arm:
         """Each run's pooled counts."""
         return [metrics.total(map(counts_of, run["images"])) for run in self.runs]
 
+    @functools.cached_property
+    def pooled(self) -> Counts:
+        """The counts of all runs together."""
+        return metrics.total(self.totals)
+
     @property
     def processed_width(self) -> int:
         return round(np.mean([image["processed_width"] for image in self.images.values()]))
@@ -52,16 +58,23 @@ class Arm:
 
     def per_run(self, name: str, definition: str = "disc") -> list[float]:
         """A score of each run, where it is defined."""
-        values = [metrics.scores(counts, None, definition)[name] for counts in self.totals]
+        values = [metrics.scores(counts, definition=definition)[name] for counts in self.totals]
         return [value for value in values if value is not None]
+
+
+def _by_class(run: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A run of one class as it is. A run of several gives one for each, as if every class were a set of its own."""
+    if "classes" not in run["images"][0]:
+        yield run
+    for name in run["images"][0].get("classes", ()):
+        yield run | {"set": f"{run['set']}: {name}", "images": [own | own["classes"][name] for own in run["images"]]}
 
 
 def read_study(directory: files.PathLike) -> dict[str, dict[str, Arm]]:
     """Arms by set and name."""
     study: dict[str, dict[str, Arm]] = {}
     for folder in Workdir(directory).runs_below(3):
-        if folder.result.exists():
-            run = files.read_json(folder.result, "result")
+        for run in _by_class(files.read_json(folder.result, "result")) if folder.result.exists() else ():
             arm = study.setdefault(run["set"], {}).setdefault(run["arm"], Arm(run["set"], run["arm"], [], []))
             arm.runs.append(run)
             arm.folders.append(folder)

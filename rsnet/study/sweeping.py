@@ -2,22 +2,23 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from clu import parameter_overview
 from etils import epath
-from jaxtyping import Array
 from ml_collections import ConfigDict
 
 from rsnet import parallel
-from rsnet.data import images, splits
-from rsnet.data.dataset import Cache, Dataset, Example, open_dataset
+from rsnet.data import images, provenance
+from rsnet.data.dataset import Cache, Dataset, DataSource, Example, open_dataset
 from rsnet.data.options import DataOptions
 from rsnet.errors import InterruptedRunError, RsnetError, raise_all
 from rsnet.evaluation import pictures
-from rsnet.evaluation.evaluate import DEFAULT_WIDTHS, tally_model
+from rsnet.evaluation.confusion import ImageCounts
+from rsnet.evaluation.counting import count_model, load_metrics
+from rsnet.evaluation.counts import DEFAULT_WIDTHS
 from rsnet.inference.model import Model
 from rsnet.runtime import files, settings
 from rsnet.runtime.checkpoints import Checkpoint
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 
 def sweep(
     config: settings.ConfigSource,
-    data: files.PathLike,
+    data: DataSource,
     workdir: files.PathLike,
     overrides: Mapping[str, Any] | None = None,
     *,
@@ -39,9 +40,21 @@ def sweep(
     dry_run: bool = False,
     trainer: segmentation.Trainer | None = None,
 ) -> dict[str, str]:
-    """Trains and scores each run that is not yet finished. Returns each run's state: finished, started or new.
+    """Trains and scores each run of a study that is not yet finished.
 
     A failed run does not stop the rest: an error names all of them at the end.
+
+    Args:
+        config: A study's shipped name, file or `ConfigDict`.
+        data: A data set, or a folder of public sets.
+        workdir: Gets a folder for each run.
+        overrides: Changes to the config, by dotted name.
+        shard: `i/n` takes part i of n of the runs, counted from 0.
+        dry_run: Checks the study and gives the states, without training.
+        trainer: What a package adds to each run.
+
+    Returns:
+        Each run's state by name: finished, started or new.
     """
     trainer = trainer or segmentation.Trainer()
     everything = plan(config, data, overrides or {}, trainer)
@@ -49,20 +62,19 @@ def sweep(
     for run in everything:
         parallel.batch_slots(run.config.train.batch)
         if folders[run.name].run.exists():
-            run_records.refuse_changes(folders[run.name], run.config, None, trainer.defaults)
+            run_records.refuse_changes(folders[run.name], run.config, None)
         if folders[run.name].result.exists():
             before = files.read_json(folders[run.name].result, "result").get("scored", "test")
             if before != run.scored:
                 raise RsnetError(f"{folders[run.name].root} was scored on its {before} images; use a new --workdir")
     runs, failures, shared = take_shard(everything, shard), [], _Shared()
+    _refuse_other_labels(everything, epath.Path(workdir), shared)
     for number, run in enumerate(() if dry_run else runs, 1):
         try:
             dataset, cache = shared.open(run)
             split, folder = trainer.split(dataset, run.config), folders[run.name]
             if parallel.on_lead(folder.result.exists):
-                run_records.refuse_changes(
-                    folder, run.config, run_records.describe_split(dataset, split), trainer.defaults
-                )
+                run_records.refuse_changes(folder, run.config, provenance.describe_split(dataset, split))
                 continue
             scored = getattr(split, run.scored)
             if not scored:
@@ -70,8 +82,7 @@ def sweep(
             log.info("run %d of %d: %s", number, len(runs), run.name)
             started = time.monotonic()
             model, progress = segmentation.run_training(trainer, run.config, dataset, split, folder, cache)
-            groups = {index: trainer.group(dataset, index) for index in scored}
-            _score(run, model, progress, dataset, groups, folder, started)
+            _score(run, model, progress, dataset, scored, trainer, folder, started)
         except InterruptedRunError:
             raise
         except (RsnetError, RuntimeError, MemoryError) as error:  # XLA reports a full device as a RuntimeError.
@@ -106,45 +117,89 @@ class _Shared:
         return self._dataset, self._cache
 
 
+def _refuse_other_labels(runs: Sequence[Run], workdir: epath.Path, shared: _Shared) -> None:
+    """Scores can be compared only if all arms on a set, also those of earlier sweeps here, have the same labels."""
+    for set_name in dict.fromkeys(run.set_name for run in runs):
+        own = [run for run in runs if run.set_name == set_name]
+        readers = {DataOptions.from_config(run.config.data): run for run in reversed(own)}
+        stored = {folder.root.parent.name: folder for folder in Workdir(workdir / set_name).runs_below(2)}
+        # Runs in the plan are checked against their own records, so only the other arms' need reading.
+        labels = {
+            arm: {row["name"]: row["label_digest"] for row in files.read_json(folder.split, "split")["images"]}
+            for arm, folder in stored.items()
+            if folder.split.exists()
+            and (arm not in {run.arm for run in own} or any(run.arm not in stored for run in own))
+        }
+        if len(readers) + len(labels) == 1:
+            continue
+        regions = {}
+        for run in readers.values():
+            dataset = shared.open(run)[0]
+            regions[run.arm] = dataset.is_fundus
+            found = {
+                sample.name: facts.label_digest for sample, facts in zip(dataset.samples, dataset.facts, strict=True)
+            }
+            for arm, other in labels.items():
+                changed = [name for name in found.keys() & other.keys() if found[name] != other[name]]
+                if changed or regions.get(arm, dataset.is_fundus) != dataset.is_fundus:
+                    cause = f"have different labels, as for {min(changed)}" if changed else "differ in data.fundus"
+                    raise RsnetError(
+                        f"on {set_name}, the arms {arm} and {run.arm} {cause}, so their scores cannot be compared;"
+                        " read the labels one way in each study, and give each study its own --workdir"
+                    )
+            labels[run.arm] = found
+
+
+def _counts_record(image: ImageCounts, classes: Sequence[str]) -> dict[str, Any]:
+    records = [
+        {"auc": auc} | {field: values.tolist() for field, values in counts._asdict().items()}
+        for counts, auc in zip(image.counts, image.aucs, strict=True)
+    ]
+    return ({"classes": dict(zip(classes, records, strict=True))} if classes else records[0]) | {"extra": image.extra}
+
+
 def _score(
     run: Run,
     model: Model,
     progress: Checkpoint,
     dataset: Dataset,
-    groups: dict[int, str | None],
+    held_out: list[int],
+    trainer: segmentation.Trainer,
     folder: Workdir,
     started: float,
 ) -> None:
-    """`groups` has the images to score."""
-    scored = list(groups)
+    """Scores a finished run, and writes its result file."""
+    selection = provenance.Selection(held_out, [], [])
+    if run.scored == "test":
+        selection = provenance.hold_out(dataset, held_out, model.seen)
+        provenance.announce(dataset, selection)
 
-    def save_close_up(index: int, example: Example, probability: Array) -> None:
-        if index == scored[0]:
-            mask = np.asarray(probability >= model.threshold)[: len(example.label), : example.label.shape[1]]
-            images.write_image(folder.close_up, pictures.close_up(example, mask, DEFAULT_WIDTHS))
+    def save_close_up(index: int, example: Example, masks: np.ndarray) -> None:
+        if index == selection.scored[0]:
+            close_up = pictures.close_up(example, masks.any(axis=0), DEFAULT_WIDTHS)
+            files.write_bytes(folder.close_up, images.encode(close_up))
 
     scoring_from = time.monotonic()
-    tally = tally_model(model, dataset, scored, inspect=save_close_up)
-    subject, inputs = splits.subjects(dataset), model.spec.preprocessing
+    counted = count_model(model, dataset, selection.scored, extra=load_metrics(model.config), inspect=save_close_up)
+    subject, inputs = provenance.subjects(dataset), model.spec.preprocessing
     steps = np.diff([0, *(row["step"] for row in progress.history)])
-    rows = [
-        {
+
+    def describe(index: int) -> dict[str, Any]:
+        sample, facts = dataset.samples[index], dataset.facts[index]
+        return {
             "name": sample.name,
-            "subject": subject[i],
-            "group": groups[i],
+            "subject": subject[index],
+            "group": trainer.group(dataset, index),
             "published_split": sample.split,
-            "processed_width": inputs.scaled_size(dataset.facts[i][:2], dataset.diameter(i))[1],
-            "auc": tally.areas[sample.name],
-            **{field: counts.tolist() for field, counts in tally.images[sample.name]._asdict().items()},
-        }
-        for i in scored
-        for sample in [dataset.samples[i]]
-    ]
+            "processed_width": inputs.scaled_size((facts.height, facts.width), dataset.diameter(index))[1],
+        } | _counts_record(counted.images[sample.name], dataset.classes)
+
     result = {
         "set": run.set_name,
         "arm": run.arm,
         "baseline": run.baseline,
         "scored": run.scored,
+        **selection.counts(),
         "config": run.config.to_dict(),
         "design": model.spec.to_json(),
         "threshold": model.threshold,
@@ -157,7 +212,7 @@ def _score(
             "test": time.monotonic() - scoring_from,
             "total": time.monotonic() - started,
         },
-        "images": rows,
+        "images": [describe(index) for index in selection.scored],
     }
     if parallel.is_lead():
         files.write_json(folder.result, "result", result, indent=None)

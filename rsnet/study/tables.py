@@ -1,27 +1,39 @@
-"""A study's tables, and their CSV, Markdown and LaTeX forms."""
+"""A study's tables."""
 
 import dataclasses
-import re
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rsnet.evaluation import metrics, threshold
+from rsnet.evaluation.intervals import Interval
 from rsnet.ops import BIN_NAMES
+from rsnet.runtime.tables import Bold, escape, render
 from rsnet.study import compare
 from rsnet.study.results import Arm, counts_of
 
 Study = dict[str, dict[str, Arm]]
 Row = dict[str, Any]
 _BY_BIN = {f"{name}_sensitivity": name for name in BIN_NAMES}
-_DICE = compare.pixel_score("dice")
+_TOLERANT = {"tolerant_f1": "tolerant F1", "cl_iou": "clIoU"}
+# A bin with less than this share of the label, and fewer pixels than this in a run, lies in a handful of places.
+_SPARSE_SHARE, _SPARSE_PIXELS = 0.02, 10_000
 
 
 class Spread(NamedTuple):
+    """A score over runs."""
+
     mean: float
     sd: float
     is_best: bool = False
+
+
+class SparseBin(NamedTuple):
+    """Stands in for the sensitivity of a width bin that holds almost no pixels."""
+
+    pixels: int  # In the held-out images, each counted once.
 
 
 @dataclasses.dataclass
@@ -33,71 +45,66 @@ class Table:
 
     def numbers(self) -> list[Row]:
         """Rows with one plain number per column, for CSV."""
-        parts = {Spread: ("", " sd"), compare.Interval: ("", " low", " high")}
-        suffixes = {name: parts[type(cell)] for row in self.rows for name, cell in row.items() if type(cell) in parts}
+        rows = [{name: _parts(cell) for name, cell in row.items()} for row in self.rows]
+        suffixes = {name: dict.fromkeys(suffix for row in rows for suffix in row[name]) for name in rows[0]}
         return [
-            {
-                name + suffix: None if value != value else round(value, 5) if isinstance(value, float) else value
-                for name, cell in row.items()
-                for index, suffix in enumerate(suffixes.get(name, ("",)))
-                for value in [cell[index] if isinstance(cell, tuple) else cell]
-            }
-            for row in self.rows
+            {name + suffix: _rounded(row[name].get(suffix)) for name in row for suffix in suffixes[name]}
+            for row in rows
         ]
 
-    def cells(self) -> list[list[tuple[str, bool]]]:
-        """The header and the rows, as text and whether it is bold."""
-        body = [[(_format(cell), getattr(cell, "is_best", False)) for cell in row.values()] for row in self.rows]
-        return [[(name, False) for name in self.rows[0]], *body]
+    def body(self, style: str) -> str:
+        """The table for people to read, in one of the styles of `render`."""
+        return render([{name: _text(cell) for name, cell in row.items()} for row in self.rows], style)
 
     def markdown(self) -> str:
-        def escape(text: str) -> str:
-            return re.sub(r"([\\`*|<>&]|\](?=\()|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
-
-        lines = [
-            " | ".join(f"**{escape(text)}**" if bold else escape(text) for text, bold in row) for row in self.cells()
-        ]
-        lines.insert(1, " | ".join(["---"] * len(self.rows[0])))
-        return f"## {self.title}\n\n{self.caption}\n\n" + "".join(f"| {line} |\n" for line in lines)
+        return f"## {self.title}\n\n{self.caption}\n\n{self.body('markdown')}\n"
 
     def latex(self) -> str:
-        words = {
-            "\\": r"\textbackslash{}",
-            "~": r"\textasciitilde{}",
-            "^": r"\textasciicircum{}",
-            "±": r"$\pm$",
-            "×": r"$\times$",
-        }
-        escapes = str.maketrans(words | {char: "\\" + char for char in "&%$#_{}"})
-        header, *body = (
-            " & ".join(
-                rf"\textbf{{{text.translate(escapes)}}}" if bold else text.translate(escapes) for text, bold in row
-            )
-            + r" \\"
-            for row in self.cells()
-        )
-        start = [
-            r"\begin{table}",
-            rf"\caption{{{self.caption.translate(escapes)}}}",
-            rf"\begin{{tabular}}{{{'l' * len(self.rows[0])}}}",
-        ]
-        return "\n".join([*start, header, r"\hline", *body, r"\end{tabular}", r"\end{table}", ""])
+        caption = rf"\caption{{{escape(self.caption, 'latex')}}}"
+        return "\n".join([r"\begin{table}", caption, self.body("latex"), r"\end{table}", ""])
 
 
-def _format(cell: Any) -> str:
+def _parts(cell: Any) -> dict[str, Any]:
+    """A cell's numbers, by the ends of their columns' names."""
     if isinstance(cell, Spread):
-        return f"{cell.mean:.3f}" + ("" if np.isnan(cell.sd) else f" ± {cell.sd:.3f}")
-    if isinstance(cell, compare.Interval):
-        return f"{100 * cell.value:+.1f}" + (
-            "" if np.isnan(cell.low) else f" ({100 * cell.low:+.1f}, {100 * cell.high:+.1f})"
-        )
-    return "n/a" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell)
+        return {"": cell.mean, " sd": cell.sd}
+    if isinstance(cell, Interval):
+        return {"": cell.value, " low": cell.low, " high": cell.high}
+    return {"": None, " pixels": cell.pixels} if isinstance(cell, SparseBin) else {"": cell}
 
 
-def spread(values: list[float]) -> Spread | None:
-    return (
-        Spread(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else np.nan) if values else None
-    )
+def _rounded(value: Any) -> Any:
+    return round(value, 5) if isinstance(value, float) else value
+
+
+def _text(cell: Any) -> Any:
+    if isinstance(cell, Spread):
+        text = f"{cell.mean:.3f}" + ("" if math.isnan(cell.sd) else f" ± {cell.sd:.3f}")
+        return Bold(text) if cell.is_best else text
+    if isinstance(cell, Interval):
+        value, low, high = (f"{100 * part:+.1f}" for part in cell)
+        return value if math.isnan(cell.low) else f"{value} ({low}, {high})"
+    if isinstance(cell, SparseBin):
+        return f"({cell.pixels:,} px)"
+    return f"{cell:.3f}" if isinstance(cell, float) else cell
+
+
+def spread(values: Iterable[float | None]) -> Spread | None:
+    """The mean and standard deviation of the values that are defined."""
+    defined = [value for value in values if value is not None]
+    if not defined:
+        return None
+    return Spread(float(np.mean(defined)), float(np.std(defined, ddof=1)) if len(defined) > 1 else np.nan)
+
+
+def over_runs(arm: Arm, name: str, definition: str = "disc") -> Spread | SparseBin | None:
+    """One of an arm's scores, or the count of its bin if that is too small to give one."""
+    if name in _BY_BIN:
+        scores = metrics.pixel_scores(arm.pooled.confusion, definition)
+        pixels, labelled = scores[f"{_BY_BIN[name]}_pixels"], arm.pooled.confusion[1:].sum()
+        if pixels < min(_SPARSE_SHARE * labelled, _SPARSE_PIXELS * len(arm.runs)):
+            return SparseBin(pixels // len({seed for seed, _ in arm.images}))
+    return spread(arm.per_run(name, definition))
 
 
 def _arms(study: Study) -> Iterator[tuple[Row, Arm, Arm | None]]:
@@ -108,18 +115,18 @@ def _arms(study: Study) -> Iterator[tuple[Row, Arm, Arm | None]]:
 
 
 def _precision(arm: Arm | None) -> float | None:
-    return metrics.pixel_scores(metrics.total(arm.totals).confusion)["precision"] if arm else None
+    return metrics.pixel_scores(arm.pooled.confusion)["precision"] if arm else None
 
 
 def _scores(study: Study, definition: str, columns: dict[str, str]) -> list[Row]:
     rows: list[Row] = [
         start
         | {"width": arm.processed_width, "runs": len(arm.runs)}
-        | {title: spread(arm.per_run(name, definition)) for name, title in columns.items()}
+        | {title: over_runs(arm, name, definition) for name, title in columns.items()}
         for start, arm, _ in _arms(study)
     ]
     for set_name in study:
-        if own := [row for row in rows if row["set"] == set_name and row["thin"]]:
+        if own := [row for row in rows if row["set"] == set_name and isinstance(row["thin"], Spread)]:
             best = max(own, key=lambda row: row["thin"].mean)
             best["thin"] = best["thin"]._replace(is_best=True)
     return rows
@@ -127,35 +134,54 @@ def _scores(study: Study, definition: str, columns: dict[str, str]) -> list[Row]
 
 def _thresholds(study: Study) -> Iterator[Row]:
     for start, arm, baseline in _arms(study):
-        precision, pooled = _precision(baseline), metrics.total(arm.totals)
+        precision = _precision(baseline)
         tuned = [threshold.ods_and_ois([counts_of(image).curve for image in run["images"]]) for run in arm.runs]
         yield start | {
             "matched precision": precision,
-            "thin at that precision": None
-            if precision is None
-            else compare.thin_at_precision(precision)[1](pooled.curve),
+            "thin at that precision": compare.thin_at_precision(arm.pooled, precision),
             **{name.upper(): spread([scores[name] for scores in tuned]) for name in ("ods", "ois")},
             "two-class mIoU": spread(arm.per_run("two_class_iou")),
         }
 
 
-def _contrasts(terms: list[tuple[float, Arm]], baseline: Arm) -> Row:
-    precision = _precision(baseline)
-    names = {"dice": "Dice", "precision": "precision", "thin_sensitivity": "thin"}
-    return {title: compare.contrast(terms, compare.pixel_score(name)) for name, title in names.items()} | {
-        "thin at matched precision": precision and compare.contrast(terms, compare.thin_at_precision(precision))
-    }
+def _tolerant(study: Study) -> Iterator[Row]:
+    for start, arm, _ in _arms(study):
+        if arm.per_run("tolerant_f1"):
+            alarms = [metrics.false_alarm_rate([counts_of(image)] for image in run["images"]) for run in arm.runs]
+            scores = {title: over_runs(arm, name) for name, title in _TOLERANT.items()}
+            yield start | scores | {"false alarm rate": spread(alarms)}
+
+
+def _own_metrics(study: Study) -> Iterator[Row]:
+    for start, arm, _ in _arms(study):
+        for name in arm.runs[0]["images"][0].get("extra", ()):
+            means = [metrics.mean_of(image["extra"][name] for image in run["images"]) for run in arm.runs]
+            yield start | {"metric": name, "value": spread(means)}
+
+
+def _overlaps(study: Study) -> Iterator[Row]:
+    for start, arm, _ in _arms(study):
+        counts = {name: max(run.get(name, 0) for run in arm.runs) for name in ("left_out", "overlaps")}
+        if any(counts.values()):
+            yield start | {"left out": counts["left_out"], "overlaps": counts["overlaps"]}
+
+
+def _contrasts(terms: list[tuple[float, Arm]], baseline: Arm, more: dict[str, str]) -> Row:
+    found = compare.contrast(terms, _precision(baseline))
+    titles = {"dice": "Dice", "precision": "precision", "thin_sensitivity": "thin"}
+    titles |= {"thin_at_precision": "thin at matched precision"} | more
+    return {title: found.get(name) for name, title in titles.items()}
 
 
 def _paired(study: Study) -> Iterator[Row]:
     for start, arm, baseline in _arms(study):
         if baseline and baseline is not arm:
-            yield start | {"against": baseline.name} | _contrasts([(1, arm), (-1, baseline)], baseline)
+            yield start | {"against": baseline.name} | _contrasts([(1, arm), (-1, baseline)], baseline, _TOLERANT)
 
 
 def _seeds(study: Study) -> Iterator[Row]:
     for start, arm, baseline in _arms(study):
-        if baseline and baseline is not arm and (gains := compare.range_over_seeds(arm, baseline, _DICE)):
+        if baseline and baseline is not arm and (gains := compare.range_over_seeds(arm, baseline)):
             yield start | {"against": baseline.name, "Dice": gains}
 
 
@@ -171,7 +197,7 @@ def _groups(study: Study) -> Iterator[Row]:
                 "group": group,
                 "images": len({name for _, name in own.images}),
                 "Dice": spread(own.per_run("dice")),
-                "against the baseline": terms and compare.contrast(terms, _DICE),
+                "against the baseline": terms and compare.contrast(terms).get("dice"),
             }
 
 
@@ -184,7 +210,7 @@ def _effects(study: Study) -> Iterator[Row]:
                 "wider field": [(0.5, fold), (-0.5, native), (0.5, resize), (-0.5, blur)],
             }
             for name, terms in effects.items():
-                yield {"set": set_name, "arm": resize.name, "effect": name} | _contrasts(terms, native)  # type: ignore[arg-type]
+                yield {"set": set_name, "arm": resize.name, "effect": name} | _contrasts(terms, native, {})  # type: ignore[arg-type]
 
 
 def _costs(study: Study) -> Iterator[Row]:
@@ -203,45 +229,53 @@ def _costs(study: Study) -> Iterator[Row]:
 
 
 def make_tables(study: Study) -> list[Table]:
+    """Every table that has a row for this study."""
     main = {"dice": "Dice", "precision": "precision", **_BY_BIN, "cl_dice": "clDice"}
-    over_runs = (
-        "Mean ± sd over runs, each pooled over its held-out pixels at native size. Bold is the best thin sensitivity."
-    )
-    interval = "In points, with 95% intervals from resampling the subjects of the held-out images."
-    tables = [
-        Table(
-            "scores",
+    pooled = "Mean ± sd over runs, each pooled over its held-out pixels at native size."
+    by_bin = f"{pooled} Bold is the best thin sensitivity. A bin that holds almost no pixels shows their count."
+    interval = "In points, with 95% intervals over the subjects of the held-out images."
+    described = {
+        "scores": (
             "Dice and sensitivity by width",
-            f"{over_runs} Width is the processed width in pixels.",
+            f"{by_bin} Width is the processed width in pixels.",
             _scores(study, "disc", main),
         ),
-        Table(
-            "pixel_bins",
+        "overlaps": (
+            "Held-out images that are not new to the model",
+            "The most in any run. Those that a fine-tuned model's parent learnt from are left out. Overlaps share a"
+            " subject with training images in the set's own split, and are scored.",
+            _overlaps(study),
+        ),
+        "pixel_bins": (
             "Sensitivity with each pixel binned by its own distance",
-            over_runs,
+            by_bin,
             _scores(study, "pixel", _BY_BIN),
         ),
-        Table("paired", "Paired differences", interval, list(_paired(study))),
-        Table(
-            "seeds",
+        "tolerant": (
+            "Scores that tolerate a shift",
+            f"{pooled} Tolerant F1 allows 2 pixels and clIoU 4. False alarms are among images with an empty label.",
+            _tolerant(study),
+        ),
+        "metrics": ("The study's own metrics", "Mean ± sd over runs of the mean over images.", _own_metrics(study)),
+        "paired": ("Paired differences", interval, _paired(study)),
+        "seeds": (
             "Paired differences by seed",
             "In points: the mean over seeds, with the least and the greatest.",
-            list(_seeds(study)),
+            _seeds(study),
         ),
-        Table("groups", "Dice by group", f"Mean ± sd over runs, and the difference. {interval}", list(_groups(study))),
-        Table(
-            "effects",
+        "groups": ("Dice by group", f"Mean ± sd over runs, and the difference. {interval}", _groups(study)),
+        "effects": (
             "Why resizing matters",
             f"The two causes add up to the effect of resizing. {interval}",
-            list(_effects(study)),
+            _effects(study),
         ),
-        Table(
-            "thresholds",
+        "thresholds": (
             "Other thresholds",
             "Each arm is read at the threshold that gives its baseline's precision."
             " That threshold, ODS and OIS are tuned on the scored images.",
-            list(_thresholds(study)),
+            _thresholds(study),
         ),
-        Table("cost", "Cost", "Medians over runs.", list(_costs(study))),
-    ]
+        "cost": ("Cost", "Medians over runs.", _costs(study)),
+    }
+    tables = [Table(name, title, caption, list(rows)) for name, (title, caption, rows) in described.items()]
     return [table for table in tables if table.rows]

@@ -81,9 +81,9 @@ def test_report_needs_only_the_result_files(swept, vessels, tmp_path):
 
 
 def test_intervals_are_paired(swept):
-    arms, dice = read_study(swept)["vessels"], compare.pixel_score("dice")
-    assert compare.contrast([(1, arms["fold"]), (-1, arms["fold"])], dice) == (0, 0, 0)
-    alone = compare.contrast([(1, arms["fold"])], dice)
+    arms = read_study(swept)["vessels"]
+    assert compare.contrast([(1, arms["fold"]), (-1, arms["fold"])])["dice"] == (0, 0, 0)
+    alone = compare.contrast([(1, arms["fold"])])["dice"]
     assert alone.low < alone.value < alone.high
 
 
