@@ -44,7 +44,7 @@ class Result(dict[str, Any]):
         headline: What the repr shows. By default that is the first few fields that are single values.
     """
 
-    def __init__(self, fields: Row = {}, rows: Rows | None = None, headline: Row | None = None) -> None:
+    def __init__(self, fields: Row, rows: Rows | None = None, headline: Row | None = None) -> None:
         super().__init__(fields)
         self._rows, self._headline = rows, headline
 

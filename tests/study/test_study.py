@@ -125,5 +125,5 @@ def test_check_gives_the_ceiling_duplicates_and_problems(cli, tmp_path):
 
 
 def test_a_crack_study_is_sent_to_its_own_command(vessels, tmp_path):
-    with pytest.raises(rsnet.RsnetError, match="cracks study"):
+    with pytest.raises(rsnet.RsnetError, match="another command"):
         rsnet.sweep("studies/augmentation", vessels, tmp_path)
