@@ -1,43 +1,40 @@
 """A data set whose every file has been read once and found sound."""
 
+import collections
+import dataclasses
 import functools
 import hashlib
 import logging
+import os
 import threading
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from jaxtyping import Bool
 
-from rsnet.data import duplicates, fov, images, layouts, masks, public_sets
+from rsnet.data import duplicates, fact_cache, formats, fov, images, in_memory, labels, layouts, masks, public_sets
+from rsnet.data.alignment import align
+from rsnet.data.examples import Example, Scene, fit_labels, read_example, read_scene
 from rsnet.data.options import DEFAULT_OPTIONS, DataOptions, Patterns
 from rsnet.data.samples import Listing, Sample
 from rsnet.errors import RsnetError, raise_all
 from rsnet.runtime import files
 
+__all__ = ["Cache", "DataSource", "Dataset", "Example", "Facts", "align", "open_dataset", "read_example"]
+
 log = logging.getLogger(__name__)
 _CACHE_BYTES = 1_000_000_000
 T = TypeVar("T", bound=tuple[Any, ...])
+R = TypeVar("R")
+Remembered = tuple[labels.Meaning, Collection[str]]  # A run's decision on its labels, and its photos' digests.
 
 
-class Example(NamedTuple):
-    photo: images.Photo
-    labels: Bool[np.ndarray, "classes h w"]  # One mask per class. Classes may overlap.
-    region: masks.Mask | None = None  # The field of view; None is the whole image.
-    ignored: masks.Mask | None = None  # Pixels that the network sees, but that no loss or score counts.
+class Indexable(Protocol):
+    """A source of (photo, label) pairs or of dicts, such as a list or grain's `MapDataset`, or (photos, labels)."""
 
-    @property
-    def label(self) -> masks.Mask:
-        """The pixels that belong to any class."""
-        return self.labels[0] if len(self.labels) == 1 else np.logical_or.reduce(self.labels)
+    def __len__(self) -> int: ...
 
-    @property
-    def valid(self) -> masks.Mask | None:
-        """The pixels that losses and scores count; None is the whole image."""
-        if self.ignored is None:
-            return self.region
-        return ~self.ignored if self.region is None else self.region & ~self.ignored
+    def __getitem__(self, index: Any, /) -> Any: ...
 
 
 class Facts(NamedTuple):
@@ -46,12 +43,25 @@ class Facts(NamedTuple):
     height: int
     width: int
     diameter: int
-    digest: str  # Of the photo's pixels.
-    label_digest: str
-    label_pixels: int
+    digest: str  # Of the photo's pixels as 8-bit RGB, or as they are if they are other bands.
+    label_digest: str  # Of each class, the ignored pixels and the given field of view.
+    label_pixels: int  # Of any class.
     label_edge: float  # The length of the label's outline.
     outline: fov.Outline | None
     signature: duplicates.Signature
+    class_pixels: tuple[int, ...]
+    channels: int
+    bits: int
+    files_digest: str  # Of the sample's files and the labels' meaning, which together decide all of the above.
+
+
+class _Survey(NamedTuple):
+    """What a sample holds, whatever its label means."""
+
+    photo_facts: dict[str, Any]  # The fields of `Facts` that do not depend on the label.
+    orientation: int
+    contents: labels.Contents
+    key: str
 
 
 class Cache:
@@ -72,46 +82,75 @@ class Cache:
 
 
 class Dataset:
-    """Samples and their facts. Opening one names every bad file in a single error, unless `strict` is off."""
+    """Samples and their facts. `dataset[i]` is an `Example`.
+
+    Args:
+        data: Whatever `open_dataset` takes, or a listing of samples.
+        options: How the files are read.
+        strict: Whether bad files raise one error that names them all. Otherwise they are left out.
+        remembered: An earlier decision on the labels, with the digests of the photos that it was made for. It is
+            used if this is the same set, and `options` give no foreground or classes.
+
+    Attributes:
+        name: What to call the set in a message.
+        meaning: What its label values mean. It is None only if the set has no samples.
+        classes: The classes' names. A set without named classes has none.
+        channels: The number of channels of every photo. Grey photos among colour ones become RGB.
+        bits: 16 if any photo needs them, or else 8.
+        is_fundus: Whether photos without a given field of view have an estimated one.
+        rule: How the files were paired, in words.
+    """
 
     def __init__(
         self,
-        data: files.PathLike | Patterns | Listing,
+        data: files.PathLike | Patterns | Listing | Indexable,
         options: DataOptions = DEFAULT_OPTIONS,
         strict: bool = True,
+        remembered: Remembered | None = None,
     ) -> None:
-        listing = data if isinstance(data, Listing) else layouts.find_samples(data, options)
-        self.options = options
-        self.classes = tuple(name for name, _ in options.classes)  # Empty for a set of one class.
-        self.channels, self.bits = 3, 8
+        if isinstance(data, str | os.PathLike | Patterns):
+            self.name, listing = str(data), layouts.find_samples(data, options)
+        else:
+            self.name, listing = "data", data if isinstance(data, Listing) else in_memory.list_examples(data, options)
+        self.options, self.rule = options, listing.rule
         self.notes = listing.notes + (listing.unlabelled if options.skip_unlabelled else [])
         self.problems = listing.problems + ([] if options.skip_unlabelled else listing.unlabelled)
-        self.samples: list[Sample] = []
-        self.facts: list[Facts] = []
         self._decoded = Cache()
-        for sample, outcome in zip(listing.samples, files.map_ahead(self._survey, listing.samples), strict=True):
-            if isinstance(outcome, RsnetError):
-                self.problems.append(str(outcome))
-            else:
-                self.samples.append(sample)
-                self.facts.append(outcome)
+
+        surveys = self._keep_sound(self._survey, listing.samples)
+        is_told = options.foreground or options.classes
+        self.meaning, surveys = self._decide(surveys, listing.options or options, None if is_told else remembered)
+        found = self._keep_sound(lambda sample: self._facts(sample, surveys[sample]), surveys)
+        self.channels, found = self._agree_on_channels(found)
+        self.samples, self.facts = list(found), list(found.values())
+        self.classes = self.meaning.names if self.meaning else ()
+        self.bits = max((facts.bits for facts in self.facts), default=8)
+        self.is_fundus = self._looks_like_fundus() if options.fundus == "auto" else options.fundus == "yes"
+        if self.is_fundus:
+            blank = [sample for sample, facts in found.items() if facts.outline and not facts.outline.polygons]
+            self.notes += [f"{sample.image}: is blank, so none of it counts" for sample in blank if sample.fov is None]
         if strict:
             raise_all(self.problems)
             for note in self.notes:
                 log.warning("%s", note)
-        self.is_fundus = self._looks_like_fundus() if options.fundus == "auto" else options.fundus == "yes"
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, index: int) -> Example:
-        example = self._read(self.samples[index])
-        if example.region is None and self.is_fundus:
-            return example._replace(region=fov.fill(self.facts[index].outline, example.label.shape))
-        return example
+        sample = self.samples[index]
+        photo, region, orientation = self._scene(sample)
+        found = self._labels(sample, photo.shape, orientation, photo)
+        if region is None and self.is_fundus:
+            region = fov.fill(self.facts[index].outline, photo.shape)
+        return Example(images.conform(photo, self.channels, self.bits), found.masks, region, found.ignored)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name!r}, {len(self)} images)"
 
     @functools.cached_property
     def near_duplicates(self) -> list[tuple[int, int]]:
+        """The index pairs of photos that are nearly the same."""
         return duplicates.near_duplicates([facts.signature for facts in self.facts]) if self.facts else []
 
     def forget_pixels(self) -> None:
@@ -119,66 +158,174 @@ class Dataset:
         self._decoded = Cache(0)
 
     def diameter(self, index: int) -> int:
+        """The size of an image's field of view in pixels, or its longer side if it has none."""
         facts = self.facts[index]
         has_region = self.is_fundus or self.samples[index].fov is not None
         return facts.diameter if has_region else max(facts.height, facts.width)
+
+    def fingerprint(self, index: int) -> str:
+        """A digest that changes whenever anything in `dataset[index]` would. Nothing is decoded for it."""
+        parts = self.facts[index].files_digest, fact_cache.code_version(), self.is_fundus, self.channels, self.bits
+        return _digest(repr(parts).encode())
+
+    def _keep_sound(self, work: Callable[[Sample], R], samples: Collection[Sample]) -> dict[Sample, R]:
+        """The result for each sample that has one. The others' errors join the problems."""
+        outcomes = dict(zip(samples, files.map_ahead(work, samples), strict=True))
+        self.problems += [str(outcome) for outcome in outcomes.values() if isinstance(outcome, RsnetError)]
+        return {sample: outcome for sample, outcome in outcomes.items() if not isinstance(outcome, RsnetError)}
+
+    def _scene(self, sample: Sample) -> Scene:
+        return self._decoded.get(("scene", sample.name), lambda: read_scene(sample))
+
+    def _labels(
+        self, sample: Sample, shape: tuple[int, ...], orientation: int, photo: images.Photo | None
+    ) -> labels.Labels:
+        def read() -> labels.Labels:
+            assert self.meaning is not None
+            found = self.meaning.read(images.decode(sample.label, is_label=True), sample.label)
+            return fit_labels(found, sample, shape, orientation, photo)
+
+        return self._decoded.get(("labels", sample.name), read)
+
+    def _survey(self, sample: Sample) -> _Survey:
+        """Reads a sample's files, but decodes them only if the cache does not know their content."""
+        image, label = _Loaded.of(sample.image, is_label=False), _Loaded.of(sample.label, is_label=True)
+        key = f"{image.digest} {label.digest} {sample.fov and _Loaded.of(sample.fov, is_label=True).digest}"
+
+        def make() -> tuple[dict[str, Any], int, labels.Contents]:
+            scene = self._scene(dataclasses.replace(sample, image=image))
+            return _photo_facts(scene), scene.orientation, labels.survey(label.decode(), label)
+
+        photo_facts, orientation, contents = fact_cache.remember(key, make)
+        if outline := photo_facts["outline"]:
+            photo_facts["outline"] = fov.Outline(tuple(outline[0]), outline[1])
+        return _Survey(photo_facts, orientation, labels.Contents(*contents), key)
+
+    def _decide(
+        self, surveys: Mapping[Sample, _Survey], options: DataOptions, remembered: Remembered | None
+    ) -> tuple[labels.Meaning | None, dict[Sample, _Survey]]:
+        """The labels' meaning, and the samples that can be read by it."""
+        earlier, digests = remembered or (None, ())
+        is_same_set = not {survey.photo_facts["digest"] for survey in surveys.values()}.isdisjoint(digests)
+        contents = {sample.label: survey.contents for sample, survey in surveys.items()}
+        try:
+            meaning, problems, notes = labels.decide(contents, options, remembered=earlier if is_same_set else None)
+        except RsnetError as error:
+            self.problems.append(str(error))
+            return None, {}
+        self.problems += dict.fromkeys(problems.values())
+        self.notes += notes
+        return meaning, {sample: survey for sample, survey in surveys.items() if sample.label not in problems}
+
+    def _facts(self, sample: Sample, survey: _Survey) -> Facts:
+        def make() -> dict[str, Any]:
+            needs_scene = survey.orientation != 1 or sample.fov is not None
+            photo, region, _ = self._scene(sample) if needs_scene else (None, None, None)
+            shape = survey.photo_facts["height"], survey.photo_facts["width"]
+            return _label_facts(self._labels(sample, shape, survey.orientation, photo), region)
+
+        key = f"{survey.key} {self._meaning_digest}"
+        found = fact_cache.remember(key, make)
+        found["class_pixels"] = tuple(found["class_pixels"])
+        return Facts(**survey.photo_facts, **found, files_digest=_digest(key.encode()))
+
+    @functools.cached_property
+    def _meaning_digest(self) -> str:
+        return _digest(repr(self.meaning).encode())
+
+    def _agree_on_channels(self, found: dict[Sample, Facts]) -> tuple[int, dict[Sample, Facts]]:
+        """The set's number of channels, and the samples that have it. Grey photos count as RGB beside RGB ones."""
+        has_rgb = any(facts.channels == 3 for facts in found.values())
+        counts = {sample: 3 if has_rgb and facts.channels == 1 else facts.channels for sample, facts in found.items()}
+        channels = collections.Counter(counts.values()).most_common(1)[0][0] if counts else 3
+        self.problems += [
+            f"{sample.image}: has {found[sample].channels} channels, but most photos of the set have {channels}"
+            for sample, count in counts.items()
+            if count != channels
+        ]
+        return channels, {sample: facts for sample, facts in found.items() if counts[sample] == channels}
 
     def _looks_like_fundus(self) -> bool:
         votes = [
             sample.source in public_sets.FUNDUS_SETS or (facts.outline is not None and facts.outline.is_round)
             for sample, facts in zip(self.samples, self.facts, strict=True)
+            if facts.outline is None or facts.outline.polygons  # A blank frame has no say.
         ]
         return 2 * sum(votes) > len(votes)
 
-    def _read(self, sample: Sample) -> Example:
-        return self._decoded.get(sample.name, lambda: read_example(sample, self.options))
 
-    def _survey(self, sample: Sample) -> Facts:
-        example = self._read(sample)
-        photo, label, region = example.photo, example.label, example.region
-        outline = fov.find_outline(photo)
-        region = fov.fill(outline, label.shape) if region is None else region
-        return Facts(
-            height=label.shape[0],
-            width=label.shape[1],
-            diameter=fov.diameter(region),
-            digest=_digest(photo),
-            label_digest=_digest(np.packbits([label] if sample.fov is None else [label, region])),
-            label_pixels=int(np.count_nonzero(label)),
-            label_edge=masks.outline_length(label),
-            outline=outline,
-            signature=duplicates.signature(photo, region),
-        )
+DataSource = files.PathLike | Patterns | Dataset | Indexable
 
 
-DataSource = files.PathLike | Patterns | Dataset
+def open_dataset(
+    data: DataSource, options: DataOptions = DEFAULT_OPTIONS, remembered: Remembered | None = None
+) -> Dataset:
+    """Opens whatever `train` and `evaluate` take as their data.
+
+    Args:
+        data: A folder, a CSV list, "tfds:NAME" or `Patterns`; a pair (photos, labels) of stacked arrays or of lists;
+            an indexable source of (photo, label) pairs or of dicts; or an open `Dataset`, which is used as it is.
+        options: How the files are read.
+        remembered: A run's decision on its labels, with its photos' digests. See `Dataset`.
+
+    Raises:
+        RsnetError: One error that names every bad file.
+    """
+    return data if isinstance(data, Dataset) else Dataset(data, options, remembered=remembered)
 
 
-def open_dataset(data: DataSource, options: DataOptions = DEFAULT_OPTIONS) -> Dataset:
-    """Opens whatever a command takes as its data. A data set that is already open is used as it is."""
-    return data if isinstance(data, Dataset) else Dataset(data, options)
+@dataclasses.dataclass(frozen=True)
+class _Loaded:
+    """A source that has been read into memory, with a digest of its content. It is decoded only on demand."""
+
+    name: str
+    digest: str
+    decode: Callable[[], images.Decoded]
+
+    @classmethod
+    def of(cls, source: formats.Source, is_label: bool) -> "_Loaded":
+        if hasattr(source, "decode"):
+            decoded = source.decode()
+            pixels, palette, *tags = decoded
+            described = repr((pixels.shape, pixels.dtype, None if palette is None else palette.tolist(), tags))
+            return cls(str(source), _digest(described.encode(), pixels), lambda: decoded)
+        content = files.read_bytes(source)
+        return cls(str(source), _digest(content), lambda: formats.decode_bytes(content, source, is_label))
+
+    def __str__(self) -> str:
+        return self.name
 
 
-def _digest(array: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()[:16]
+def _photo_facts(scene: Scene) -> dict[str, Any]:
+    photo, rgb = scene.photo, images.conform(scene.photo)
+    outline = fov.find_outline(rgb)
+    region = fov.fill(outline, photo.shape) if scene.region is None else scene.region
+    return {
+        "height": photo.shape[0],
+        "width": photo.shape[1],
+        "channels": photo.shape[2],
+        "bits": 8 * photo.itemsize,
+        "diameter": fov.diameter(region),
+        "digest": _digest(rgb if photo.shape[2] in (1, 3) else photo),
+        "outline": outline,
+        "signature": duplicates.signature(rgb, region),
+    }
 
 
-def read_example(sample: Sample, options: DataOptions = DEFAULT_OPTIONS) -> Example:
-    decoded = images.decode(sample.image)
-    photo = images.to_photo(decoded, sample.image)
-    option = "--foreground (in a config, data.foreground)"
-    label = masks.to_mask(images.decode(sample.label), sample.label, options.foreground, option)
-    region = None if sample.fov is None else masks.read_region(sample.fov)
-    return Example(
-        photo,
-        align(label, photo.shape, sample.label, sample.image, decoded.orientation)[None],
-        None if region is None else align(region, photo.shape, sample.fov, sample.image, decoded.orientation),
-    )
+def _label_facts(found: labels.Labels, region: masks.Mask | None) -> dict[str, Any]:
+    label = found.any
+    planes = [*found.masks, *([] if region is None else [region])]
+    ignored = [] if found.ignored is None else [b"ignored", np.packbits(found.ignored)]
+    return {
+        "label_digest": _digest(np.packbits(planes), *ignored),
+        "label_pixels": int(np.count_nonzero(label)),
+        "label_edge": masks.outline_length(label),
+        "class_pixels": [int(np.count_nonzero(mask)) for mask in found.masks],
+    }
 
 
-def align(mask: np.ndarray, shape: tuple[int, ...], name: object, other: object, orientation: int = 1) -> np.ndarray:
-    """The mask, if it fits `shape`. One that fits only the photo's stored pixels is turned as the photo was."""
-    for candidate in (mask, images.orient(mask, orientation)):
-        if candidate.shape == shape[:2]:
-            return candidate
-    raise RsnetError(f"{name}: is {mask.shape[1]}×{mask.shape[0]} but {other} is {shape[1]}×{shape[0]}")
+def _digest(*parts: bytes | np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part if isinstance(part, bytes) else np.ascontiguousarray(part).data)
+    return digest.hexdigest()[:16]

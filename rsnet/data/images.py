@@ -1,131 +1,137 @@
-"""The one image reader and writer."""
+"""Photos: from decoded pixels to what a data set holds and a model takes, and back to picture files."""
 
-import gzip
 import io
-import warnings
-import zlib
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 from etils import epath
-from jaxtyping import Shaped, UInt8
-from PIL import ExifTags, Image, PngImagePlugin
+from jaxtyping import Shaped, UInt, UInt8, UInt16
+from PIL import Image, PngImagePlugin
 
+from rsnet.data.formats import ARRAY_EXTENSIONS, EXTENSIONS, decode, size_of
+from rsnet.data.formats.arrays import from_array
+from rsnet.data.formats.decoded import Decoded, check_size, orient
 from rsnet.errors import RsnetError, raise_all
 from rsnet.runtime import files
 
-EXTENSIONS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".ppm", ".pgm", ".pbm", ".webp")
-MAX_PIXELS = 128_000_000
-MAX_SIDE = 32_000
+__all__ = ["ARRAY_EXTENSIONS", "EXTENSIONS", "Decoded", "check_size", "decode", "from_array", "orient", "size_of"]
+
+Photo = UInt[np.ndarray, "h w channels"]  # uint8 or uint16.
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _MARK = "written by rsnet"
-Photo = UInt8[np.ndarray, "h w 3"]
-
-# Pillow warns from 89 megapixels; MAX_PIXELS is the limit here.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+_SAMPLED_PIXELS = 250_000
 
 
-class Decoded(NamedTuple):
-    """A file's pixels, upright, before they are taken as a photo or a mask."""
+def read_photo(path: files.PathLike, channels: int | None = 3, bits: int | None = 8) -> Photo:
+    """Reads a photo in any supported format, upright.
 
-    pixels: Shaped[np.ndarray, "h w *channels"]
-    palette: UInt8[np.ndarray, "entries 4"] | None = None  # If given, `pixels` index it.
-    is_lossy: bool = False
-    orientation: int = 1  # The EXIF orientation that was applied.
+    Args:
+        path: The file.
+        channels: How many channels to give. None keeps the file's own.
+        bits: 8 or 16. None keeps the file's own depth.
 
-
-def decode(source: files.Source) -> Decoded:
-    content = files.read_bytes(source)
-    if content.startswith(b"version https://git-lfs"):
-        raise RsnetError(f"{source}: a Git LFS pointer, not an image; run `git lfs pull`")
-    try:
-        stream = io.BytesIO(content)
-        with Image.open(gzip.open(stream) if str(source).lower().endswith(".gz") else stream) as image:  # type: ignore[arg-type]
-            check_size(image.height, image.width, source)
-            return _load(image, content, source)
-    except Image.DecompressionBombError as error:
-        raise RsnetError(f"{source}: larger than the limit of {MAX_PIXELS // 10**6} megapixels") from error
-    except Image.UnidentifiedImageError as error:
-        raise RsnetError(f"{source}: not a readable image" if content else f"{source}: the file is empty") from error
-    except (OSError, EOFError, SyntaxError, ValueError, RuntimeError, zlib.error) as error:
-        raise RsnetError(f"{source}: damaged image ({error})") from error
+    Returns:
+        An array (height, width, channels). By default, it is 8-bit RGB.
+    """
+    return to_photo(decode(epath.Path(path)), path, channels, bits)
 
 
-def _load(image: Image.Image, content: bytes, source: files.Source) -> Decoded:
-    if image.format in ("TIFF", "GIF") and getattr(image, "n_frames", 1) > 1:
-        sizes = [image.seek(page) or image.size for page in (1, 0)]  # type: ignore[func-returns-value]
-        if sizes[0] == sizes[1]:  # A smaller second page is only a thumbnail.
-            raise RsnetError(f"{source}: has several pages; save each as its own file")
-    is_lossy = image.format in ("JPEG", "MPO") or image.info.get("compression") == "jpeg" or content[12:16] == b"VP8 "
-    is_deep_colour = image.mode in ("RGB", "RGBA") and ";16" in str(getattr(image, "tile", ""))
-    stored_orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if image.format == "TIFF" else 1
-    if is_deep_colour and image.format in ("PNG", "TIFF"):
-        import imagecodecs  # Pillow keeps only the high byte, which leaves 4 bits of 12-bit data.
+def to_photo(decoded: Decoded, name: object = "image", channels: int | None = 3, bits: int | None = 8) -> Photo:
+    """Takes decoded pixels, or a caller's array of any type, as a photo. Transparent pixels become black.
 
-        pixels = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(content)
-        pixels = np.moveaxis(pixels, 0, 2) if pixels.shape[0] in (3, 4) and pixels.shape[2] > 4 else pixels
-        orientation = (
-            stored_orientation if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
-        )
-        return Decoded(orient(pixels, orientation), None, is_lossy, orientation)
-    image.load()  # Pillow turns a TIFF upright here and drops its tag.
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    palette = None
-    if image.mode == "P":
-        entries = image.crop((0, 0, 256, 1))
-        entries.frombytes(bytes(range(256)))
-        palette = np.asarray(entries.convert("RGBA"))[0]
-    elif image.mode in ("CMYK", "YCbCr", "LAB", "HSV", "LA", "PA"):
-        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    pixels = np.asarray(image.convert("L")) > 0 if image.mode == "1" else np.asarray(image)
-    return Decoded(orient(pixels, orientation), palette, is_lossy, max(orientation, stored_orientation))
+    Args:
+        decoded: The pixels.
+        name: What to call them in an error.
+        channels: How many channels to give. None keeps those of the pixels, without alpha.
+        bits: 8 or 16. None gives 8 if that loses nothing.
+
+    Returns:
+        An array (height, width, channels) of uint8 or uint16.
+    """
+    pixels = from_array(decoded.pixels, name).pixels if decoded.palette is None else decoded.palette[decoded.pixels]
+    pixels = np.atleast_3d(pixels)
+    may_have_alpha = pixels.shape[2] in (2, 4) and pixels.shape[2] != channels and not decoded.has_bands
+    if decoded.palette is not None or (may_have_alpha and _looks_like_alpha(pixels[..., -1])):
+        photo, alpha = _to_unsigned(pixels[..., :-1], name), pixels[..., -1:]
+        if alpha.any():  # Some writers leave an unused alpha channel at zero.
+            photo = photo * (alpha > alpha.max() / 2)
+    else:
+        photo = _to_unsigned(pixels, name)
+    return conform(photo, channels or photo.shape[2], bits or 8 * photo.itemsize, name)
 
 
-def check_size(height: int, width: int, name: object) -> None:
-    if not 0 < height * width <= MAX_PIXELS or max(height, width) > MAX_SIDE:
-        limit = f"1 pixel to {MAX_PIXELS // 10**6} megapixels, and {MAX_SIDE} pixels a side"
-        raise RsnetError(f"{name}: {width}×{height} is outside the limits of {limit}")
+def conform(photo: Photo, channels: int = 3, bits: int = 8, name: object = "image") -> Photo:
+    """Gives a photo the channels and the depth that a model takes. The defaults give 8-bit RGB.
+
+    Any photo can become grey or RGB: of more than three bands, the first three are taken as the colours.
+
+    Args:
+        photo: An array (height, width, channels) of uint8 or uint16, as a data set holds it.
+        channels: The channels to give.
+        bits: 8 or 16.
+        name: What to call the photo in an error.
+
+    Returns:
+        The photo itself if it already fits, or else a converted copy.
+    """
+    own = photo.shape[2]
+    if own != channels and channels not in (1, 3):
+        raise RsnetError(f"{name}: has {own} channel{'s' * (own > 1)}, but {channels} are needed")
+    if own > 3 and own != channels:
+        photo = np.ascontiguousarray(photo[..., :3])
+    if photo.shape[2] not in (1, channels):
+        weights = LUMA if photo.shape[2] == 3 else np.float32([0.5, 0.5])
+        photo = np.rint(photo @ weights[:, None]).astype(photo.dtype)
+    if 8 * photo.itemsize != bits:
+        photo = _to_8_bits(photo) if bits == 8 else photo * np.uint16(257)
+    return photo if photo.shape[2] == channels else np.repeat(photo, channels, axis=2)
 
 
-def orient(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Turns stored pixels upright, by EXIF orientation."""
-    turned = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
-    return turned[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+def _looks_like_alpha(channel: Shaped[np.ndarray, "h w"]) -> bool:
+    """Transparency is nearly all or nothing. Writers also call a fourth band, such as near infrared, alpha."""
+    opaque, clear = np.mean(channel == channel.max()), np.mean(channel == 0)
+    return bool(opaque + clear > 0.95 or (opaque > 0.1 and opaque + clear > 0.5))
 
 
-def to_photo(decoded: Decoded, name: object = "image") -> Photo:
-    """8-bit RGB. Transparent pixels become black."""
-    pixels = decoded.pixels if decoded.palette is None else decoded.palette[decoded.pixels]
-    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
-    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
-        raise RsnetError(f"{name}: need the shape (height, width) or (height, width, 1, 3 or 4), not {pixels.shape}")
-    check_size(pixels.shape[0], pixels.shape[1], name)
-    photo = _to_8_bits(pixels[..., :3], name)
-    if pixels.shape[2] == 4 and pixels[..., 3].any():  # Some writers leave an unused alpha channel at zero.
-        photo = photo * (pixels[..., 3:] > pixels[..., 3].max() / 2)
-    return np.repeat(photo, 3, axis=2) if photo.shape[2] == 1 else photo
-
-
-def conform(photo: np.ndarray, channels: int = 3, bits: int = 8, name: object = "image") -> np.ndarray:
-    """The photo with the channels and the depth that a model takes. The defaults give 8-bit RGB."""
-    return to_photo(Decoded(photo), name)
-
-
-def _to_8_bits(pixels: np.ndarray, name: object) -> np.ndarray:
-    if pixels.dtype == np.uint8:
+def _to_unsigned(pixels: np.ndarray, name: object) -> Photo:
+    """Numbers of any type as uint8 where that loses nothing, or else as uint16."""
+    if pixels.dtype in (np.uint8, np.uint16):
         return pixels
     low, high = float(pixels.min()), float(pixels.max())
-    if not -0.5 < low <= high < 2**16:
-        raise RsnetError(f"{name}: values must lie from 0 to 65535, not from {low:g} to {high:g}")
-    # Cameras store 10, 12 or 14 bits in 16; the smallest range that holds the data keeps the most detail.
-    white = 1 if high < 1.5 else next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if high < 2**bits)
-    scaled = pixels * np.float32(255 / white)
+    if not np.isfinite([low, high]).all():
+        raise RsnetError(f"{name}: holds NaN or infinite values")
+    values = pixels.astype(np.float64 if pixels.itemsize > 4 else np.float32)
+    # Resampling overshoots a little, so a range holds values that are slightly outside it.
+    white = next((white for white in (1, 255, 65535) if -0.1 * high <= low and high < white + 0.5), None)
+    if white is None:  # Signed or physical units have no black and white of their own.
+        values, white = (values - low) / (high - low or 1), 1
+    if white < 65535:
+        values = values.clip(0, white) * (255 / white)
+        if np.abs(values - np.rint(values)).max() < 1e-3:
+            return np.rint(values).astype(np.uint8)
+        values *= 257
+    return np.rint(values.clip(0, 65535)).astype(np.uint16)
+
+
+def _to_8_bits(photo: UInt16[np.ndarray, "h w channels"]) -> UInt8[np.ndarray, "h w channels"]:
+    """Scales by the depth that the data has, or stretches data that fills only a narrow part of that."""
+    sample = photo[:: max(photo.shape[0] * photo.shape[1] // _SAMPLED_PIXELS, 1)]
+    # A hot pixel stands alone, so the darker of two neighbours is a sound value. Zero may be padding.
+    sound = np.minimum(sample[:, 1:], sample[:, :-1]) if photo.shape[1] > 1 else sample
+    if not sound.any():
+        sound = np.maximum(photo, 1)
+    low, high = np.quantile(sound[sound > 0], [1e-4, 1 - 1e-4], method="nearest").tolist()
+    # Cameras store 10, 12 or 14 bits in 16. The smallest depth that holds the data keeps the most detail.
+    brightest = int(photo.max()) if photo.max() <= 2 * high else high
+    white = next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if brightest < 2**bits)
+    # Data that was multiplied up from fewer bits has gaps between its values, and stretching would only widen them.
+    gap = max(int(np.gcd.reduce(np.diff(np.unique(sound[(sound > 0) & (sound <= high)])), initial=0)), 1)
+    step, black = max(white / 255, gap if gap in (256, 257) else 1), 0.0
+    if high - low < white / 8 and max(gap, (high - low) / 255) < step / 2:
+        step = max(gap, (high - low) / 255)
+        black = max((low + high) / 2 - 128 * step, 0)
+    scaled = (photo - np.float32(black)) * np.float32(1 / step)
     return np.clip(np.rint(scaled, out=scaled), 0, 255, out=scaled).astype(np.uint8)
-
-
-def read_photo(path: files.PathLike) -> Photo:
-    """Reads any supported file as upright 8-bit RGB."""
-    return to_photo(decode(epath.Path(path)), path)
 
 
 def encode(pixels: Shaped[np.ndarray, "h w *channels"] | Image.Image, suffix: str = ".png") -> bytes:

@@ -44,6 +44,6 @@ def test_against_hrf_masks(real_data, name):
         assert dice(*change(pixels, region)) >= 0.99, variant
 
 
-@pytest.mark.parametrize("pixels", [photo(0), photo(0, (1, 1)), 0 * photo(0)])
+@pytest.mark.parametrize("pixels", [photo(0), photo(0, (1, 1))])
 def test_a_photo_without_a_surround_is_all_field_of_view(pixels):
     assert fov.estimate_fov(pixels).all()

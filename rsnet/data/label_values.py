@@ -1,0 +1,258 @@
+"""What one label file holds, before anything is decided about what its values mean."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+
+from rsnet.data import images
+from rsnet.data.images import Decoded
+from rsnet.errors import RsnetError
+
+TRANSPARENT = "transparent"
+# Grey levels, colours and transparency share one axis of codes, so that one comparison finds any of them.
+_COLOUR_CODES, _TRANSPARENT_CODE = 2.0**50, 2.0**51
+_MAX_LISTED = 512
+_MIN_SHADES = 5  # Three or four values may as well be classes that lie side by side.
+_FAINT = 16  # Out of 255.
+
+
+class Contents(NamedTuple):
+    """A summary of a label file that is small enough to keep for every file of a set.
+
+    Attributes:
+        values: Pixel counts of the commonest values, commonest first: grey levels ("255"), colours ("#ff0000"),
+            "transparent", or an annotation's class names.
+        indices: The value that each palette index stands for.
+        is_named: Whether the values are class names.
+        is_lossy: Whether compression may have changed the values.
+        levels: The dark and the bright level, out of 255, if the other values only blend these two.
+        share: The share of the pixels that are nearer to the brightest value than to the darkest.
+        is_disc: Whether those pixels form one large disc, as a field of view does.
+        flaw: Why the file cannot be a label, if it cannot.
+    """
+
+    values: dict[str, int]
+    indices: dict[str, str]
+    is_named: bool = False
+    is_lossy: bool = False
+    levels: tuple[float, float] | None = None
+    share: float = 0.0
+    is_disc: bool = False
+    flaw: str = ""
+
+    @property
+    def is_mask(self) -> bool:
+        """False for a photo."""
+        return not self.flaw
+
+    @property
+    def is_shaded(self) -> bool:
+        """Whether the file surely has two levels with soft edges or JPEG ringing, rather than several classes."""
+        return self.levels is not None and (self.is_lossy or len(self.values) >= _MIN_SHADES)
+
+
+@dataclasses.dataclass
+class Runs:
+    """A label picture as runs of equal pixels, in row order. Work on it grows with its outline, not with its area."""
+
+    shape: tuple[int, int]
+    codes: Float[np.ndarray, " values"]  # The distinct values, in rising order.
+    run_values: Int[np.ndarray, " runs"]  # Each run's position in `codes`.
+    lengths: Int[np.ndarray, " runs"]
+    indices: dict[str, str]
+    unit: float  # What one step of brightness, out of 255, is in the file's own numbers.
+
+    @classmethod
+    def of(cls, decoded: Decoded, name: object) -> "Runs":
+        """Finds the runs of a picture of grey levels, colours or palette indices."""
+        pixels = np.ascontiguousarray(np.atleast_3d(decoded.pixels))
+        channels, flat = pixels.shape[2], pixels.ravel()
+        changes = np.flatnonzero(flat[channels:] != flat[:-channels]) // channels + 1
+        starts = np.r_[0, changes[np.diff(changes, prepend=0) > 0]]
+        firsts = flat.reshape(-1, channels)[starts]
+        if firsts.dtype.kind == "f" and not np.isfinite(firsts).all():
+            raise RsnetError(f"{name}: holds NaN or infinite values")
+        codes, indices = (_to_codes(firsts), {}) if decoded.palette is None else _look_up(firsts[:, 0], decoded.palette)
+        distinct, run_values = np.unique(codes, return_inverse=True)
+        top = distinct[distinct < _COLOUR_CODES].max(initial=0)
+        unit = 257 if top > 255 else 1 / 255 if pixels.dtype.kind == "f" and top <= 1 else 1
+        return cls(pixels.shape[:2], distinct, run_values, np.diff(starts, append=len(flat) // channels), indices, unit)
+
+    @functools.cached_property
+    def counts(self) -> Int[np.ndarray, " values"]:
+        """The number of pixels of each value."""
+        return np.bincount(self.run_values, self.lengths).astype(int)
+
+    @functools.cached_property
+    def brightness(self) -> Float[np.ndarray, " values"]:
+        """The brightness of each value, out of 255."""
+        return np.where(self.codes < _COLOUR_CODES, self.codes / self.unit, _brightness(self.codes))
+
+    def among(self, values: Iterable[str]) -> Bool[np.ndarray, " values"]:
+        """Which of the picture's values are among the spelled ones."""
+        return np.isin(self.codes, [code for code in map(_parse, values) if code is not None])
+
+    def paint(self, table: Shaped[np.ndarray, " values"]) -> Shaped[np.ndarray, "h w"]:
+        """The picture in which each value is replaced by its entry in `table`."""
+        return np.repeat(table[self.run_values], self.lengths).reshape(self.shape)
+
+    def levels(self) -> tuple[float, float]:
+        """The dark and the bright level of a picture with soft edges or ringing."""
+        from skimage.filters import threshold_otsu
+
+        if not np.ptp(self.brightness):
+            return float(self.brightness[0]), float(self.brightness[0])
+        is_whole = not (self.brightness % 1).any() and self.brightness.min() >= 0
+        shades = self.paint(self.brightness.astype(np.uint16 if is_whole else np.float32))
+        is_high = shades > threshold_otsu(shades)
+        return float(np.percentile(shades[~is_high], 25)), float(np.percentile(shades[is_high], 75))
+
+    def blends(self) -> bool:
+        """Whether the values between the background and the brightest lie on edges, as blends of those two.
+
+        A class or an instance fills an area of its own, so its pixels have neighbours of the same value.
+        """
+        ground = self.counts.argmax()
+        top = np.abs(self.brightness - self.brightness[ground]).argmax()
+        ranks = self.paint(np.arange(len(self.codes), dtype=np.min_scalar_type(len(self.codes))))
+        inner = unequal = outer = direct = 0
+        for first, second in ((ranks[1:], ranks[:-1]), (ranks[:, 1:], ranks[:, :-1])):
+            on_ground, on_top, differs = (first == ground) | (second == ground), np.equal(first, top), first != second
+            is_inner = ~on_ground & (differs | ~on_top)
+            inner, unequal = inner + np.count_nonzero(is_inner), unequal + np.count_nonzero(is_inner & differs)
+            outer += np.count_nonzero(on_ground & differs)
+            direct += np.count_nonzero(on_ground & differs & (on_top | (second == top)))
+        # Where the background meets only the brightest value, that value is a rim drawn around the others.
+        return unequal > 0.35 * inner and direct < 0.9 * outer
+
+
+def class_masks(decoded: Decoded) -> dict[str, Bool[np.ndarray, "h w"]] | None:
+    """The masks of a label that has one for each class, or else None. An array's classes are named by number."""
+    pixels, names = decoded.pixels, decoded.class_names
+    if names is None and pixels.ndim == 3 and pixels.shape[2] > 1:
+        is_picture = pixels.shape[2] in (3, 4) or (pixels.shape[2] == 2 and pixels.max() > 1)
+        if not is_picture or (pixels.dtype == bool and (pixels != pixels[..., :1]).any()):
+            names, pixels = tuple(map(str, range(pixels.shape[2]))), pixels > pixels.max() / 2
+    return None if names is None else {name: pixels[..., channel] for channel, name in enumerate(names)}
+
+
+def survey(decoded: Decoded, name: object) -> Contents:
+    """Summarises a label file. The summary does not depend on any option."""
+    if (named := class_masks(decoded)) is not None:
+        return Contents({key: int(np.count_nonzero(mask)) for key, mask in named.items()}, {}, is_named=True)
+    runs = Runs.of(decoded, name)
+    commonest = np.argsort(-runs.counts, kind="stable")
+    values = {_spell(runs.codes[index]): int(runs.counts[index]) for index in commonest[:_MAX_LISTED]}
+    levels, flaw = None, ""
+    if decoded.is_lossy and 0 < np.ptp(runs.brightness) < _FAINT:
+        flaw = "JPEG compression has destroyed its faint values; save masks as PNG"
+    elif len(values) > 2 and (decoded.is_lossy or (not _are_small_numbers(runs) and runs.blends())):
+        levels = runs.levels()
+        if _has_areas_between(runs, *levels):
+            # Several classes with smoothed edges can still be picked by value, unless compression changed those.
+            if decoded.is_lossy or runs.counts[commonest[:16]].sum() < 0.9 * runs.counts.sum() or _is_noise(runs):
+                flaw = (
+                    f"has whole areas between {levels[0]:g} and {levels[1]:g}, so it is a photo or has several"
+                    " classes; save masks as PNG with one value per class"
+                )
+            levels = None
+    is_bright = runs.brightness > np.mean(levels or (runs.brightness.min(), runs.brightness.max()))
+    share = float(runs.counts[is_bright].sum() / runs.counts.sum())
+    is_disc = share > 0.25 and _is_disc(runs.paint(is_bright))
+    return Contents(values, runs.indices, False, decoded.is_lossy, levels, share, is_disc, flaw)
+
+
+def _are_small_numbers(runs: Runs) -> bool:
+    """Small whole numbers on a plain background are class or instance numbers, however they touch."""
+    return bool(runs.unit == 1 and runs.codes[-1] < 64 and not (runs.codes % 1).any() and not _is_noise(runs))
+
+
+def _is_noise(runs: Runs) -> bool:
+    """Whether the value changes at most pixels, as it does in a photo."""
+    return 2 * len(runs.lengths) > runs.counts.sum()
+
+
+def _has_areas_between(runs: Runs, low: float, high: float) -> bool:
+    from scipy import ndimage
+
+    offset = runs.brightness - (low + high) / 2
+    structure = min(runs.counts[offset > 0].sum(), runs.counts[offset <= 0].sum())
+    is_between = runs.paint(np.abs(offset) <= 0.3 * (high - low))
+    return np.count_nonzero(ndimage.minimum_filter(is_between, 3, mode="constant")) > 0.02 * structure
+
+
+def _is_disc(mask: Bool[np.ndarray, "h w"]) -> bool:
+    """Whether the mask is one rounded piece without holes that reaches across most of the frame."""
+    widths = np.count_nonzero(mask, axis=1)
+    rows = mask[widths > 0]
+    spans = mask.shape[1] - rows.argmax(axis=1) - rows[:, ::-1].argmax(axis=1)
+    is_solid = widths.sum() > 0.99 * spans.sum()
+    is_large = min(len(rows), widths.max()) > 0.7 * min(mask.shape)
+    return bool(is_solid and is_large and 0.7 < widths.sum() / (len(rows) * widths.max()) < 0.98)
+
+
+def _to_codes(pixels: Shaped[np.ndarray, "n channels"]) -> Float[np.ndarray, " n"]:
+    """One number for each grey level or colour. A colour that is grey has that grey level's code."""
+    is_clear = np.zeros(len(pixels), bool)
+    if pixels.shape[1] in (2, 4):
+        pixels, alpha = pixels[:, :-1], pixels[:, -1]
+        # Some writers leave an unused alpha channel at zero, but a blank overlay has only one colour.
+        if alpha.any() or (pixels == pixels[0]).all():
+            is_clear = alpha <= alpha.max() / 2
+    codes = pixels[:, 0].astype(np.float64)
+    if (pixels != pixels[:, :1]).any():
+        is_8_bit = pixels.dtype == np.uint8 or (pixels.min() >= 0 and 1 < pixels.max() <= 255)
+        colours = pixels if is_8_bit else pixels.clip(0) * (255 / max(pixels.max(), 1))
+        red, green, blue = np.rint(colours.astype(np.float64)).T
+        codes = np.where((red == green) & (red == blue), red, _COLOUR_CODES + red * 65536 + green * 256 + blue)
+    return np.where(is_clear, _TRANSPARENT_CODE, codes)
+
+
+def _look_up(indices: Int[np.ndarray, " n"], palette: np.ndarray) -> tuple[Float[np.ndarray, " n"], dict[str, str]]:
+    """The codes of palette indices, and the value that each index in use stands for."""
+    used, positions = np.unique(indices.astype(int), return_inverse=True)
+    codes = _to_codes(palette[used])
+    if len(used) > 1 and not np.ptp(codes):  # The palette hides the indices.
+        return indices.astype(np.float64), {}
+    # Writers renumber a palette freely. Where it holds small grey levels, those are the class numbers, not the indices.
+    if ((codes > 0) & (codes < _FAINT)).any() and codes.max() < _COLOUR_CODES:
+        return codes[positions], {}
+    return codes[positions], {str(index): _spell(code) for index, code in zip(used, codes, strict=True)}
+
+
+def _brightness(codes: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """The luma of colours. Transparency is darker than black, so that whatever is opaque is the foreground."""
+    colours = (codes - _COLOUR_CODES).clip(0, 2**24 - 1).astype(int)[:, None] >> np.array([16, 8, 0]) & 255
+    return np.select([codes == _TRANSPARENT_CODE, codes >= _COLOUR_CODES], [-1, colours @ images.LUMA], codes)
+
+
+def _spell(code: float) -> str:
+    if code >= _COLOUR_CODES:
+        return TRANSPARENT if code == _TRANSPARENT_CODE else f"#{int(code - _COLOUR_CODES):06x}"
+    return str(int(code)) if code % 1 == 0 else repr(float(code))
+
+
+def _parse(value: str) -> float | None:
+    """The code of a spelled grey level or colour, or None for any other word."""
+    try:
+        if value.startswith("#"):
+            return float(_to_codes(np.frombuffer(bytes.fromhex(value[1:]), np.uint8).reshape(1, 3))[0])
+        return _TRANSPARENT_CODE if value == TRANSPARENT else float(value)
+    except ValueError:
+        return None
+
+
+def respell(value: str) -> str | None:
+    """A grey level or colour as `Contents` spells it, so "#FFFFFF" as "255". Any other word gives None."""
+    code = _parse(value)
+    return None if code is None or not np.isfinite(code) else _spell(code)
+
+
+@functools.lru_cache(4096)
+def brightness(value: str) -> float:
+    """The brightness of a spelled grey level or colour."""
+    return float(_brightness(np.array([_parse(value)]))[0])

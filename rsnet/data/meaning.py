@@ -1,0 +1,126 @@
+"""What a set's label values mean, as a small value that a run stores, and how a file is read by it."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+
+from rsnet.data.images import Decoded
+from rsnet.data.label_values import Runs, class_masks
+
+# LabelMe's names for pixels that do not count, and for those that belong to no class.
+IGNORED_NAME, BACKGROUND_NAME = "__ignore__", "_background_"
+
+
+class Labels(NamedTuple):
+    """One label file, read."""
+
+    masks: Bool[np.ndarray, "classes h w"]  # Classes may overlap.
+    ignored: Bool[np.ndarray, "h w"] | None = None
+
+    @property
+    def any(self) -> Bool[np.ndarray, "h w"]:
+        """The pixels that belong to any class."""
+        return self.masks[0] if len(self.masks) == 1 else np.logical_or.reduce(self.masks)
+
+
+@dataclasses.dataclass(frozen=True)
+class Meaning:
+    """The one decision on what a set's labels mean. `labels.decide` makes it.
+
+    Attributes:
+        rule: "bright" or "dark" for labels of two levels, "nonzero" if all but the background is foreground, or
+            "values" if each class is exactly its listed values.
+        classes: Each class's name and values. The only class of a set without named classes is called "".
+        background: The other values that were seen.
+        ignore: The values whose pixels are not counted.
+        levels: The dark and the bright level, out of 255, if the set has soft edges or JPEG ringing.
+    """
+
+    rule: str
+    classes: tuple[tuple[str, tuple[str, ...]], ...]
+    background: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    levels: tuple[float, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The classes' names. A set without named classes has none."""
+        return tuple(name for name, _ in self.classes if name)
+
+    @property
+    def foreground(self) -> tuple[str, ...]:
+        """The values that belong to any class."""
+        return tuple(value for _, values in self.classes for value in values)
+
+    def describe(self) -> str:
+        """One line, such as "foreground 1; background 0; ignored 255"."""
+        groups = [(name or "foreground", values) for name, values in self.classes]
+        groups += [("background", self.background), ("ignored", self.ignore)]
+        parts = [f"{name} {shorten(values)}" for name, values in groups if values]
+        if self.rule == "nonzero":
+            parts.insert(0, "foreground all other values")
+        if self.levels:
+            parts.append(
+                f"shades are cut halfway, and the {'dark' if self.rule == 'dark' else 'bright'} side is foreground"
+            )
+        return "; ".join(parts) or "no foreground"
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain lists and texts, which `from_json` reads."""
+        lists = {name: list(getattr(self, name)) for name in ("background", "ignore", "levels")}
+        return {"rule": self.rule, "classes": [[name, list(values)] for name, values in self.classes], **lists}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Meaning":
+        """The meaning that `to_json` stored."""
+        classes = tuple((name, tuple(values)) for name, values in stored["classes"])
+        return cls(stored["rule"], classes, *(tuple(stored[name]) for name in ("background", "ignore", "levels")))
+
+    def read(self, decoded: Decoded, name: object = "label") -> Labels:
+        """Reads one of the files that this meaning was decided for."""
+        if (named := class_masks(decoded)) is not None:
+            return self._read_named(named, decoded.pixels.shape[:2])
+        runs = Runs.of(decoded, name)
+        is_ignored = runs.among(self.ignore)
+        if self.levels and self._needs_cutting(runs, is_ignored, decoded.is_lossy):
+            tables = [(runs.brightness > self._cut(runs, decoded.is_lossy)) != (self.rule == "dark")]
+        elif self.rule == "nonzero":
+            tables = [~runs.among(self.background)]
+        else:
+            tables = [runs.among(values) for _, values in self.classes]
+        masks = [runs.paint(table & ~is_ignored) for table in tables]
+        stacked = masks[0][None] if len(masks) == 1 else np.stack(masks)
+        return Labels(stacked, runs.paint(is_ignored) if is_ignored.any() else None)
+
+    def _read_named(self, named: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> Labels:
+        def union(names: Iterable[str]) -> np.ndarray:
+            wanted, found = {name.casefold() for name in names}, np.zeros(shape, bool)
+            for name, mask in named.items():
+                if name.casefold() in wanted:
+                    found |= mask
+            return found
+
+        ignored = union([*self.ignore, IGNORED_NAME])
+        everything = named.keys() - {BACKGROUND_NAME}
+        masks = [union(values if self.rule == "values" else everything) & ~ignored for _, values in self.classes]
+        return Labels(np.stack(masks), ignored if ignored.any() else None)
+
+    def _needs_cutting(self, runs: Runs, is_ignored: np.ndarray, is_lossy: bool) -> bool:
+        if self.rule == "nonzero":
+            return is_lossy
+        return np.count_nonzero(~is_ignored) > 2 or not runs.among(self.foreground + self.background)[~is_ignored].all()
+
+    def _cut(self, runs: Runs, is_lossy: bool) -> float:
+        """Halfway between a file's own levels, which JPEG shifts, unless its lines are too thin to reach the set's."""
+        low, high = self.levels
+        own = float(np.mean(runs.levels()))
+        is_close = abs(own - (low + high) / 2) < 0.1 * (high - low)
+        return own if len(runs.codes) > 2 and (is_lossy or is_close) else (low + high) / 2
+
+
+def shorten(values: Sequence[str], limit: int = 8) -> str:
+    """A list for a message, of which only the ends are shown if it is long."""
+    return ", ".join(values if len(values) <= limit else [*values[:3], "…", *values[-2:]])
