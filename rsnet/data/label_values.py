@@ -82,6 +82,11 @@ class Runs:
         unit = 257 if top > 255 else 1 / 255 if pixels.dtype.kind == "f" and top <= 1 else 1
         return cls(pixels.shape[:2], distinct, run_values, np.diff(starts, append=len(flat) // channels), indices, unit)
 
+    @property
+    def values(self) -> list[str]:
+        """The distinct values, spelled as in `Contents`."""
+        return [_spell(code) for code in self.codes]
+
     @functools.cached_property
     def counts(self) -> Int[np.ndarray, " values"]:
         """The number of pixels of each value."""
