@@ -23,13 +23,15 @@ def get_config() -> ConfigDict:
     data.val_fraction = 0.15  # Share of training subjects kept for validation, where the set names none.
     data.split_seed = 0
     data.resident_mb = 1500  # Device memory for images. A larger training set streams.
-    data.reuse = 1.0  # When streaming, how many times its own area is cropped from an image per load.
+    data.cache_gb = 20.0  # Disk space for prepared images, in the user's cache folder. Runs share it.
+    data.reuse = 1.0  # For a set larger than the cache, how many times its own area is cropped from an image per load.
 
     config.input = inputs = ConfigDict()
     inputs.mode = "native"  # native, resize, blur, fold, or auto, which picks a scale and fold from the data.
     inputs.scale = 1.0  # Set at most one of scale, size and diameter.
     inputs.size = ()  # (height, width).
     inputs.diameter = 0  # Scales each photo until its field of view is this many pixels wide.
+    inputs.max_diameter = 0  # With diameter, a field of view between the two keeps its size, and a wider one shrinks.
     inputs.fold = 2  # In fold mode, the side of the pixel block that becomes channels.
     inputs.contrast = "spread"  # How photos are standardised: spread, brightness or local. See docs/training.md.
 
@@ -70,14 +72,16 @@ def get_config() -> ConfigDict:
     train.optimizer = "adamw"  # optax's, with b2 = 0.99. Or any "module:function", such as "optax:lion".
     train.optimizer_args = {}  # Its other keyword arguments.
     train.precision = "auto"  # float32, bfloat16, or auto: bfloat16 on accelerators.
-    train.init_from = ""  # A model to fine-tune. Its architecture and input settings replace this config's.
+    train.init_from = ""  # A model to fine-tune. Its network and fold replace this config's.
+    train.init_input = "parent"  # Whose input size and contrast a fine-tune uses: parent or config.
     train.validations = 8  # Evenly spaced, the last at the final step.
     train.log_every = 50
     train.save_seconds = 60.0
     train.profile = False  # Writes a profiler trace of a few steps.
 
     config.eval = evaluation = ConfigDict()
-    evaluation.tune_threshold = True  # Picks the threshold with the best validation Dice, in place of 0.5.
+    # Moves the threshold from 0.5 as far as the validation subjects agree that Dice gains.
+    evaluation.tune_threshold = True
     evaluation.flips = False  # Averages predictions over four flips.
     evaluation.extra = {}  # Your own metrics, as in {"gaps": {"name": "module:function", "args": {}}}.
 

@@ -16,14 +16,17 @@ from cracks.gan import training as gan
 from cracks.gan.layers import STRIDE
 from cracks.grower import Grower, load_grower
 from cracks.severity import Severity, Stages, measure_set, training_indices
-from rsnet.data.dataset import Dataset
+from rsnet.data import provenance
+from rsnet.data.dataset import Dataset, DataSource
 from rsnet.data.splits import Split
 from rsnet.errors import InUseError, RsnetError, unknown
 from rsnet.inference.model import Model
+from rsnet.inference.spec import ModelSpec
 from rsnet.runtime import files, settings
 from rsnet.runtime.workdir import Workdir
 from rsnet.study.sweeping import sweep
-from rsnet.training.segmentation import Trainer
+from rsnet.training import runs
+from rsnet.training.segmentation import Trainer, train
 
 log = logging.getLogger(__name__)
 _CHOICES = {
@@ -35,6 +38,8 @@ _WAIT_SECONDS = 10
 
 
 class CrackTrainer(Trainer):
+    """Trains on a subset of the images, grows the cracks in their crops, and scores by severity stage."""
+
     defaults = "cracks/grown"
 
     def __init__(self, workdir: files.PathLike) -> None:
@@ -54,12 +59,8 @@ class CrackTrainer(Trainer):
             raise RsnetError(f"grow.share must be from 0.01 to 1, not {config.grow.share}")
         if not config.train.crop or config.train.crop % (2 * STRIDE):
             raise RsnetError(f"to grow cracks, train.crop must be a multiple of {2 * STRIDE}, not {config.train.crop}")
-        if (
-            config.input.mode not in ("native", "fold")
-            or config.input.scale != 1
-            or config.input.size
-            or config.input.diameter
-        ):
+        inputs = config.input
+        if inputs.mode not in ("native", "fold") or inputs.scale != 1 or inputs.size or inputs.diameter:
             raise RsnetError("cracks grow at native size, so input.mode must be native or fold, without resizing")
         if config.grow.model:
             _load(config.grow.model)
@@ -72,7 +73,7 @@ class CrackTrainer(Trainer):
         if subset.stage:
             kept = [index for index in kept if self._stage(dataset, index) == subset.stage]
         if len(kept) < max(subset.images, 1):
-            of_stage = f" of stage {subset.stage}" * bool(subset.stage)
+            of_stage = f" of stage {subset.stage}" if subset.stage else ""
             raise RsnetError(
                 f"the subset needs {max(subset.images, 1)} training images{of_stage}; there are {len(kept)}"
             )
@@ -82,10 +83,12 @@ class CrackTrainer(Trainer):
         rest = set(whole.train) - set(kept) if subset.validate_on_rest else ()
         return Split(kept, sorted([*whole.val, *rest]), whole.test)
 
-    def editor(self, dataset: Dataset, config: ConfigDict, split: Split) -> CropGrower | None:
+    def editor(self, dataset: Dataset, config: ConfigDict, split: Split, spec: ModelSpec) -> CropGrower | None:
         grow = config.grow
         if grow.method == "none":
             return None
+        if spec.architecture.num_classes > 1 or (spec.preprocessing.channels, spec.preprocessing.bits) != (3, 8):
+            raise RsnetError("cracks grow only in 8-bit RGB photos with one class; set grow.method to none")
         if grow.model:
             grower = _load(grow.model)
         else:
@@ -94,7 +97,7 @@ class CrackTrainer(Trainer):
         if grow.targets != "model":
             targets = split.train if grow.targets == "subset" else super().split(dataset, config).train
             stages = self._fit(dataset, targets)
-        return CropGrower.make(grower, stages, grow.method, grow.share, config.input.contrast)
+        return CropGrower.make(grower, stages, grow.method, grow.share, spec.preprocessing.contrast)
 
     def group(self, dataset: Dataset, index: int) -> str:
         stage = self._stage(dataset, index)
@@ -109,9 +112,7 @@ class CrackTrainer(Trainer):
 
     def _train_grower(self, dataset: Dataset, config: ConfigDict, indices: Sequence[int]) -> Grower:
         """Runs with the same training images and generator config share one generator, and wait for it."""
-        seen = [(dataset.facts[index].digest, dataset.facts[index].label_digest) for index in indices]
-        digest = hashlib.sha256(json.dumps([config.to_dict(), seen], sort_keys=True).encode()).hexdigest()
-        folder = Workdir(self._workdir.generators / f"{len(indices)}-images-{digest[:8]}")
+        folder = self._generator_folder(dataset, config, indices)
         while True:
             try:
                 return gan.run_training(config, dataset, indices, folder)
@@ -119,24 +120,36 @@ class CrackTrainer(Trainer):
                 log.info("waiting for the generator: %s", error)
                 time.sleep(_WAIT_SECONDS)
 
+    def _generator_folder(self, dataset: Dataset, config: ConfigDict, indices: Sequence[int]) -> Workdir:
+        """A new folder is named by a digest. An older release's has another digest, so its content is compared."""
+        described = provenance.describe_split(dataset, Split(list(indices), [], []))
+        for path in files.glob(self._workdir.generators, f"{len(indices)}-images-*/{self._workdir.split.name}"):
+            if not runs.find_changes(Workdir(path.parent), config, described):
+                return Workdir(path.parent)
+        seen = [(dataset.facts[index].digest, dataset.facts[index].label_digest) for index in indices]
+        digest = hashlib.sha256(json.dumps([config.to_dict(), seen], sort_keys=True).encode()).hexdigest()
+        return Workdir(self._workdir.generators / f"{len(indices)}-images-{digest[:8]}")
+
 
 def _load(model: str) -> Grower:
     return load_grower(None if model == "shipped" else model)
 
 
 def _generator_config(config: ConfigDict) -> ConfigDict:
-    data = {name: config.data[name] for name in ("resident_mb", "reuse")}
+    """The run's `generator` section, with the run's own budgets for holding images."""
+    shared = settings.read(gan.DEFAULTS)["data"].keys() & {"resident_mb", "cache_gb", "reuse"}
+    data = {name: config.data[name] for name in shared}
     return settings.load(config.generator, {"data": data}, gan.DEFAULTS)
 
 
 def segment(
     config: settings.ConfigSource,
-    data: files.PathLike | Dataset,
+    data: DataSource,
     workdir: files.PathLike,
     overrides: Mapping[str, Any] | None = None,
 ) -> Model:
     """Like `rsnet.train`, with the `grow`, `subset` and `generator` fields of `cracks/grown`."""
-    return CrackTrainer(workdir).train(config, data, workdir, overrides)
+    return train(config, data, workdir, overrides, trainer=CrackTrainer(workdir))
 
 
 def study(

@@ -1,20 +1,23 @@
-"""One LSGAN step of the generator, the renderer and their critics."""
+"""One LSGAN step of the generator, the renderer and their discriminators."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
+from ml_collections import ConfigDict
 
 from cracks.gan import generator, renderer
 from cracks.gan.examples import Example
-from cracks.gan.layers import Critic, Maps, blur
+from cracks.gan.layers import Discriminator, Maps, blur
 from rsnet import parallel
+from rsnet.models.fused import accelerated
 from rsnet.training import optimizers
 
 _EMPTY_PATCH_WEIGHT = 0.02
+_MOMENTUM = 0.5  # Adam's b1, as is usual for a GAN.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Networks:
     coarse_widths: tuple[int, ...]
     fine_widths: tuple[int, ...]
     renderer_widths: tuple[int, ...]
-    critic_widths: tuple[int, ...]
+    critic_widths: tuple[int, ...]  # Of the discriminators.
     dtype: str
 
     @classmethod
@@ -40,8 +43,8 @@ class Networks:
         return renderer.Renderer(self.renderer_widths, self.dtype)
 
     @property
-    def critic(self) -> Any:
-        return Critic(self.critic_widths)
+    def discriminator(self) -> Any:
+        return Discriminator(self.critic_widths)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +60,14 @@ class LossWeights:
     features: float
 
 
+class _Verdict(NamedTuple):
+    """What a discriminator makes of a batch, at each of its scales."""
+
+    scores: list[Maps]
+    features: list[Maps]
+    focus: Array  # The pixels where real and generated examples can differ.
+
+
 def _weighted_mean(values: Array, weights: Array) -> Array:
     weights = jnp.broadcast_to(weights, values.shape)
     total, weight = parallel.mean(jnp.stack([(values * weights).mean(), weights.mean()]))
@@ -70,76 +81,108 @@ def _per_patch(focus: Array, like: Maps) -> Maps:
     return jax.lax.stop_gradient(jnp.maximum(blocks.max(axis=(2, 4)), _EMPTY_PATCH_WEIGHT))[..., None]
 
 
-def _least_squares(scores: list[Maps], goal: float, focus: Array) -> Array:
-    return jnp.mean(jnp.stack([_weighted_mean((score - goal) ** 2, _per_patch(focus, score)) for score in scores]))
+def _least_squares(verdict: _Verdict, goal: float) -> Array:
+    """The LSGAN loss, averaged over a discriminator's scales."""
+    errors = [_weighted_mean((score - goal) ** 2, _per_patch(verdict.focus, score)) for score in verdict.scores]
+    return jnp.mean(jnp.stack(errors))
 
 
 def _hardened(margin: Array) -> Array:
-    """0 or 1 like a real label, so that the critic cannot win on softness, with a sigmoid's gradient."""
+    """0 or 1 like a real label, so that the discriminator cannot win on softness, with a sigmoid's gradient."""
     soft = jax.nn.sigmoid(1.5 * margin)
     return soft + jax.lax.stop_gradient((margin > 0) - soft)
 
 
 @dataclasses.dataclass(frozen=True)
 class GanStep:
+    """Updates the two generators, of masks and of photos, and then a discriminator for each.
+
+    The state holds the generators as `variables`, the `discriminators`, and an optimiser's state for both.
+    """
+
     networks: Networks
     weights: LossWeights
+    optimizer: optimizers.Optimizer
 
-    def critic_inputs(self, batch: Example, mask: Array, image: Array) -> dict[str, tuple[Array, Array]]:
-        """The mask critic is conditioned on the target stage's statistics, the photo critic on the crack's colour."""
+    @classmethod
+    def from_config(cls, config: ConfigDict, dtype: str) -> "GanStep":
+        optimizer = optimizers.Optimizer.from_config(config.train, b1=_MOMENTUM)
+        return cls(Networks.from_config(config.model, dtype), LossWeights(**config.loss), optimizer)
+
+    def discriminator_inputs(self, batch: Example, mask: Array, image: Array) -> dict[str, tuple[Array, Array]]:
+        """What each discriminator sees, and its condition: the target stage's statistics, or the crack's colour."""
         detail = 3 * (image - blur(image, 3))
         photo = jnp.concatenate([image / 2, detail, batch.canvas.mask[..., None], batch.canvas.hole[..., None]], axis=3)
+        signed_mask = 2 * mask[..., None] - 1
         return {
-            "mask": (
-                (2 * mask[..., None] - 1).astype(self.networks.dtype),
-                generator.encode(batch.growth.target_statistics),
-            ),
+            "mask": (signed_mask.astype(self.networks.dtype), generator.encode(batch.growth.target_statistics)),
             "photo": (photo.astype(self.networks.dtype), batch.canvas.colour / 2),
         }
 
     def __call__(self, state: PyTree, batch: Example) -> tuple[PyTree, dict[str, Array]]:
-        def judge(critics: PyTree, mask: Array, image: Array) -> dict[str, Any]:
-            inputs = self.critic_inputs(batch, mask, image)
-            return {name: self.networks.critic.apply(critics[name], *inputs[name]) for name in inputs}
+        with accelerated():
+            return self._update(state, batch)
 
-        real_focus = {"mask": batch.canvas.mask, "photo": batch.canvas.hole}
-
-        def makers_loss(makers: PyTree) -> tuple[Any, ...]:
-            coarse, fine = self.networks.generator.apply(makers["generator"], batch.growth)
-            image = self.networks.renderer.apply(makers["renderer"], batch.canvas)
-            mask = jnp.maximum(_hardened(fine.margin(batch.growth.distance)), batch.growth.source) * batch.inside
-            fake, real = judge(state["critics"], mask, image), judge(state["critics"], batch.canvas.mask, batch.image)
-            focus = real_focus | {"mask": mask}
-            fooling = {f"{name}_generator": _least_squares(fake[name][0], 1, focus[name]) for name in fake}
-            terms = _shape_losses(batch, coarse, fine, mask) | _photo_losses(
-                batch, image, fake["photo"][1], real["photo"][1]
-            )
-            loss = sum(fooling.values()) + sum(getattr(self.weights, name) * term for name, term in terms.items())
-            return loss, (mask, image, fooling | terms)
-
-        def critics_loss(critics: PyTree, mask: Array, image: Array) -> tuple[Array, dict[str, Array]]:
-            fake, real = judge(critics, mask, image), judge(critics, batch.canvas.mask, batch.image)
-            focus = real_focus | {"mask": mask}
-            terms = {
-                f"{name}_critic": (
-                    _least_squares(fake[name][0], 0, focus[name]) + _least_squares(real[name][0], 1, real_focus[name])
-                )
-                / 2
-                for name in fake
-            }
-            return jnp.sum(jnp.stack(list(terms.values()))), terms
-
-        gradients, (mask, image, made) = jax.grad(makers_loss, has_aux=True)(state["variables"])
-        makers, makers_optimizer = optimizers.update(state["variables"], gradients, state["optimizer"])
-        gradients, judged = jax.grad(critics_loss, has_aux=True)(state["critics"], mask, image)
-        critics, critics_optimizer = optimizers.update(state["critics"], gradients, state["critics_optimizer"])
+    def _update(self, state: PyTree, batch: Example) -> tuple[PyTree, dict[str, Array]]:
+        generators, discriminators = state["variables"], state["discriminators"]
+        gradients, (mask, image, terms) = jax.grad(self._generator_loss, has_aux=True)(
+            generators, discriminators, batch
+        )
+        generators, optimizer = self.optimizer.update(generators, gradients, state["optimizer"])
+        gradients, more_terms = jax.grad(self._discriminator_loss, has_aux=True)(discriminators, batch, mask, image)
+        discriminators, their_optimizer = self.optimizer.update(
+            discriminators, gradients, state["discriminator_optimizer"]
+        )
         updated = {
-            "variables": makers,
-            "optimizer": makers_optimizer,
-            "critics": critics,
-            "critics_optimizer": critics_optimizer,
+            "variables": generators,
+            "optimizer": optimizer,
+            "discriminators": discriminators,
+            "discriminator_optimizer": their_optimizer,
         }
-        return updated, made | judged
+        return updated, terms | more_terms
+
+    def _discriminate(self, discriminators: PyTree, batch: Example, mask: Array, image: Array) -> dict[str, _Verdict]:
+        inputs = self.discriminator_inputs(batch, mask, image)
+        focus = {"mask": mask, "photo": batch.canvas.hole}
+        return {
+            name: _Verdict(*self.networks.discriminator.apply(discriminators[name], *inputs[name]), focus[name])
+            for name in inputs
+        }
+
+    def _generator_loss(self, generators: PyTree, discriminators: PyTree, batch: Example) -> tuple[Any, ...]:
+        coarse, fine = self.networks.generator.apply(generators["generator"], batch.growth)
+        image = self.networks.renderer.apply(generators["renderer"], batch.canvas)
+        mask = jnp.maximum(_hardened(fine.margin(batch.growth.distance)), batch.growth.source) * batch.inside
+        fake = self._discriminate(discriminators, batch, mask, image)
+        real = self._discriminate(discriminators, batch, batch.canvas.mask, batch.image)
+        adversarial = {f"{name}_generator": _least_squares(fake[name], 1) for name in fake}
+        terms = _shape_losses(batch, coarse, fine, mask)
+        terms |= _photo_losses(batch, image, fake["photo"].features, real["photo"].features)
+        loss = sum(adversarial.values()) + sum(getattr(self.weights, name) * term for name, term in terms.items())
+        return loss, (mask, image, adversarial | terms)
+
+    def _discriminator_loss(
+        self, discriminators: PyTree, batch: Example, mask: Array, image: Array
+    ) -> tuple[Array, dict[str, Array]]:
+        fake = self._discriminate(discriminators, batch, mask, image)
+        real = self._discriminate(discriminators, batch, batch.canvas.mask, batch.image)
+        terms = {
+            f"{name}_discriminator": (_least_squares(fake[name], 0) + _least_squares(real[name], 1)) / 2
+            for name in fake
+        }
+        return jnp.sum(jnp.stack(list(terms.values()))), terms
+
+
+def upgrade_state(state: PyTree) -> PyTree:
+    """Converts the state in a version 1 checkpoint. A newer one is returned as it is."""
+    if "critics" not in state:
+        return state
+    return {
+        "variables": state["variables"],
+        "optimizer": optimizers.upgrade(state["optimizer"]),
+        "discriminators": state["critics"],
+        "discriminator_optimizer": optimizers.upgrade(state["critics_optimizer"]),
+    }
 
 
 def _shape_losses(batch: Example, coarse: generator.Outline, fine: generator.Outline, mask: Array) -> dict[str, Array]:

@@ -13,13 +13,13 @@ from ml_collections import ConfigDict
 from cracks.gan import examples
 from cracks.gan.layers import STRIDE
 from cracks.gan.renderer import DEVIATION
-from cracks.gan.step import GanStep, LossWeights, Networks
+from cracks.gan.step import GanStep, upgrade_state
 from cracks.grower import Grower
 from cracks.render import sheets
 from cracks.severity import Stages, measure_set, training_indices
 from rsnet import parallel
-from rsnet.data import images
-from rsnet.data.dataset import Dataset
+from rsnet.data import images, provenance
+from rsnet.data.dataset import Dataset, DataSource, open_dataset
 from rsnet.data.options import DataOptions
 from rsnet.data.splits import Split
 from rsnet.errors import RsnetError
@@ -30,29 +30,39 @@ from rsnet.pipeline.batches import CropSpec, Pipeline
 from rsnet.pipeline.preprocessing import Preprocessing
 from rsnet.runtime import compile_cache, files, settings
 from rsnet.runtime.workdir import Workdir
-from rsnet.training import loop, optimizers, runs
+from rsnet.training import loop, runs
 
 log = logging.getLogger(__name__)
 DEFAULTS = "cracks/generator"
 _SHEET_ROWS = 4
-_MOMENTUM = 0.5
-_CRITICS_PACE = 2  # At the generator's rate, they learn too slowly to tell flat paint from a crack.
+_DISCRIMINATOR_RATE = 2  # At the generators' rate, they learn too slowly to tell flat paint from a crack.
 
 
 def train(
     config: settings.ConfigSource,
-    data: files.PathLike,
+    data: DataSource,
     workdir: files.PathLike,
     overrides: Mapping[str, Any] | None = None,
 ) -> Grower:
-    """Trains, or resumes, on the images that the set does not hold out."""
+    """Trains a crack generator, or resumes its training, on the images that the set does not hold out.
+
+    Args:
+        config: `cracks/generator`, or a file or `ConfigDict` that changes it.
+        data: Photos with crack labels, in any form that `rsnet.train` takes.
+        workdir: Where the run is kept.
+        overrides: Changes to the config's fields, by dotted name.
+
+    Returns:
+        The generator after its last step.
+    """
     checked = settings.load(config, overrides, DEFAULTS)
     check(checked)
-    dataset = Dataset(data, DataOptions.from_config(checked.data, fundus="no"))
+    dataset = open_dataset(data, DataOptions.from_config(checked.data, fundus="no"))
     return run_training(checked, dataset, training_indices(dataset), Workdir(workdir))
 
 
 def check(config: ConfigDict) -> None:
+    """The checks across a generator config's fields."""
     if config.train.crop < 2 * STRIDE or config.train.crop % STRIDE:
         raise RsnetError(f"train.crop must be a multiple of {STRIDE} from {2 * STRIDE}, not {config.train.crop}")
     if parallel.batch_slots(config.train.batch).shape[1] % 2:
@@ -63,12 +73,13 @@ def check(config: ConfigDict) -> None:
 
 
 def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], workdir: Workdir) -> Grower:
+    """Trains on the images at `indices`, with a checked config."""
     compile_cache.enable()
     severities = measure_set(dataset, indices)
     untrained = Grower(config.to_dict(), {}, Stages.fit(severities))
     cracked = [index for index, severity in zip(indices, severities, strict=True) if severity.saturation]
     dtype, call = compute_dtype(config.train.precision), loop.steps_per_call(config.train)
-    step = GanStep(Networks.from_config(config.model, dtype), LossWeights(**config.loss))
+    step = GanStep.from_config(config, dtype)
     spec = CropSpec(config.train.crop, STRIDE, Augmentation(flips=True, label_bias=1.0), "float32", call, DEVIATION)
     pipeline = Pipeline(dataset, cracked, Preprocessing(), config, spec)
     slots = parallel.shard(parallel.batch_slots(config.train.batch).astype(np.int32))
@@ -87,29 +98,33 @@ def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], w
         return {}
 
     record = {"kind": "crack generator", "stages": untrained.stages.cracks.tolist()}
-    with runs.open_run(workdir, config, runs.describe_split(dataset, Split(list(indices), [], [])), record, DEFAULTS):
+    described = provenance.describe_split(dataset, Split(list(indices), [], []))
+    with runs.open_run(workdir, config, described, record):
         log.info("%d cracks; %s, %s", len(cracked), parallel.describe_devices(), dtype)
-        result = loop.fit(
-            loop.Task(step, lambda: first_state(step, config), batches, draw_samples), config.train, workdir
-        )
+        task = loop.Task(step, lambda: first_state(step, config), batches, draw_samples, upgrade_state)
+        result = loop.fit(task, config.train, workdir)
     return dataclasses.replace(untrained, variables=result.best)
 
 
 def first_state(step: GanStep, config: ConfigDict) -> PyTree:
+    """The state before the first step. The networks' input shapes come from tracing a small blank batch."""
     plane = np.zeros((1, 2, 2 * STRIDE, 2 * STRIDE, 1), np.float32)
     crops = Crop(np.zeros((*plane.shape[:-1], 3), np.float32), *[plane] * 4)  # type: ignore[arg-type]
     shapes = jax.eval_shape(examples.make_examples, crops, np.arange(2), 0, 0)
     batch = jax.tree.map(lambda shape: np.zeros(shape.shape[1:], shape.dtype), shapes)
     seeds, networks = iter(np.random.default_rng(config.seed).integers(2**31, size=4)), step.networks
-    makers = {
+    generators = {
         "generator": initialise(networks.generator, next(seeds), batch.growth),
         "renderer": initialise(networks.renderer, next(seeds), batch.canvas),
     }
-    inputs = jax.eval_shape(step.critic_inputs, batch, batch.canvas.mask, batch.image)
-    critics = {
-        name: initialise(networks.critic, next(seeds), *(np.zeros(x.shape, x.dtype) for x in inputs[name]))
+    inputs = jax.eval_shape(step.discriminator_inputs, batch, batch.canvas.mask, batch.image)
+    discriminators = {
+        name: initialise(networks.discriminator, next(seeds), *(np.zeros(x.shape, x.dtype) for x in inputs[name]))
         for name in inputs
     }
-    optimizer = optimizers.start(makers, config.train, _MOMENTUM)
-    critics_optimizer = optimizers.start(critics, config.train, _MOMENTUM, _CRITICS_PACE)
-    return {"variables": makers, "optimizer": optimizer, "critics": critics, "critics_optimizer": critics_optimizer}
+    return {
+        "variables": generators,
+        "optimizer": step.optimizer.init(generators, config.train),
+        "discriminators": discriminators,
+        "discriminator_optimizer": step.optimizer.init(discriminators, config.train, _DISCRIMINATOR_RATE),
+    }

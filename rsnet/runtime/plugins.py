@@ -1,5 +1,6 @@
 """Finds the function or class that a config names, whether it is built in or the user's own."""
 
+import contextlib
 import dataclasses
 import importlib.machinery
 import importlib.util
@@ -9,7 +10,7 @@ import pkgutil
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ml_collections import FrozenConfigDict
@@ -65,10 +66,16 @@ class Plugin:
     field: str  # Where the config names it, such as "loss.extra.boundary".
     function: Callable[..., Any]
     args: FrozenConfigDict = dataclasses.field(default_factory=FrozenConfigDict)
+    requests: tuple[str, ...] = ()  # The optional inputs that it has parameters for.
 
     @classmethod
     def load(
-        cls, field: str, entry: Mapping[str, Any], parameters: str, built_in: Mapping[str, str] | None = None
+        cls,
+        field: str,
+        entry: Mapping[str, Any],
+        parameters: str,
+        built_in: Mapping[str, str] | None = None,
+        on_request: Sequence[str] = (),
     ) -> "Plugin":
         """Finds a function, and checks that it can be called as its contract says.
 
@@ -77,24 +84,27 @@ class Plugin:
             entry: The function's `name`, and optionally its `args`.
             parameters: What the function is given before its `args`, such as "logits, labels, valid".
             built_in: As for `find`.
+            on_request: Further inputs, which the function is given only if it has parameters of these names.
         """
         if "name" not in entry:
             raise RsnetError(f'{field} has no name; set {field}.name to "module:function"')
         function, args = find(entry["name"], f"{field}.name", built_in), FrozenConfigDict(entry.get("args", {}))
+        requests = tuple(name for name in on_request if takes(function, name) and name not in args)
         try:
-            inspect.signature(function).bind(*parameters.split(", "), **args)
+            inspect.signature(function).bind(*parameters.split(", "), **args, **dict.fromkeys(requests))
         except TypeError as error:
             call = ", ".join([parameters, *(f"{key}={value!r}" for key, value in args.items())])
             raise RsnetError(f"{field}: cannot call {entry['name']}({call}): {error}") from error
-        return cls(field, function, args)
+        return cls(field, function, args, requests)
 
-    def __call__(self, *inputs: Any, **more: Any) -> Any:
-        try:
-            return self.function(*inputs, **self.args.to_dict(), **more)
-        except RsnetError:
-            raise
-        except Exception as error:
-            raise failure(self.field, error) from error
+    def __call__(self, *inputs: Any, **on_request: Any) -> Any:
+        with blaming(self.field):
+            return self.function(*inputs, **self.args.to_dict(), **{name: on_request[name] for name in self.requests})
+
+
+def takes(function: Any, parameter: str) -> bool:
+    """Whether `function` can be called and has a parameter of this name."""
+    return callable(function) and parameter in inspect.signature(function).parameters
 
 
 def load_section(
@@ -102,6 +112,17 @@ def load_section(
 ) -> dict[str, Plugin]:
     """The plug-ins of a section such as `eval.extra`, by their sorted keys. The arguments are as for `Plugin.load`."""
     return {key: Plugin.load(f"{field}.{key}", section[key], parameters, built_in) for key in sorted(section)}
+
+
+@contextlib.contextmanager
+def blaming(field: str) -> Iterator[None]:
+    """Reports an exception in the block as a `failure` of the code that `field` names."""
+    try:
+        yield
+    except RsnetError:
+        raise
+    except Exception as error:
+        raise failure(field, error) from error
 
 
 def failure(field: str, error: Exception) -> RsnetError:

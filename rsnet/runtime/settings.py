@@ -25,7 +25,8 @@ Rule = tuple[Callable[[Any], bool], str]
 _OPEN_SECTION = re.compile(
     r"(\w+\.)*?(?P<kind>data\.classes|model\.args|train\.optimizer_args|(loss|augment|eval)\.extra)(?=\.|$)"
 )
-_FREE_TO_CHANGE = {"train.log_every", "train.save_seconds", "train.profile"}  # They do not affect a run's result.
+# These do not affect a run's result.
+_FREE_TO_CHANGE = {"data.resident_mb", "train.log_every", "train.save_seconds", "train.profile"}
 
 
 def _one_of(*choices: object) -> Rule:
@@ -48,6 +49,7 @@ _RULES: dict[str, Rule] = {
     "data.folds": (lambda folds: folds == 0 or folds >= 2, "0, or at least 2"),
     "data.val_fraction": _within(0, 0.9),
     "data.resident_mb": _within(1, 8000),
+    "data.cache_gb": _within(0.001),
     "input.mode": _one_of("native", "resize", "blur", "fold", "auto"),
     "input.contrast": _one_of("spread", "brightness", "local"),
     "input.scale": _within(0.01, 4),
@@ -64,6 +66,7 @@ _RULES: dict[str, Rule] = {
     "train.learning_rate": (lambda rate: rate > 0, "above 0"),
     "train.warmup": _within(0, 0.9),
     "train.precision": _one_of("auto", "float32", "bfloat16"),
+    "train.init_input": _one_of("parent", "config"),
     "train.validations": _within(1),
     "train.log_every": _within(1),
 }

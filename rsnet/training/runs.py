@@ -7,64 +7,75 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rsnet import parallel
-from rsnet.data.dataset import Dataset
-from rsnet.data.splits import Split
 from rsnet.errors import RsnetError
 from rsnet.runtime import files, settings
 from rsnet.runtime.workdir import Workdir
 
 _NAMED_CHANGES = 5
-
-
-def describe_split(dataset: Dataset, split: Split) -> dict[str, Any]:
-    rows = [
-        {"name": dataset.samples[i].name, "split": name, "digest": facts.digest, "label_digest": facts.label_digest}
-        for name, indices in split._asdict().items()
-        for i in indices
-        for facts in [dataset.facts[i]]
-    ]
-    return {"images": rows}
+_IMAGE_CHANGES = {"digest": "has changed", "label_digest": "has a changed label", "split": "changed split"}
 
 
 @contextlib.contextmanager
 def open_run(
-    workdir: Workdir, config: ConfigDict, split: Mapping[str, Any], extras: Mapping[str, Any], defaults: str = "base"
-) -> Iterator[None]:
-    """Holds the directory. A new run records its config, `split` and `extras`; a changed one is refused."""
+    workdir: Workdir, config: ConfigDict, split: Mapping[str, Any], record: Mapping[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """Holds a run's directory. A new run is recorded there, and a changed one is refused.
 
-    def begin() -> None:
+    Args:
+        workdir: The directory.
+        config: The run's checked config.
+        split: The content of `split.json`.
+        record: What `run.json` holds beside the config.
+
+    Yields:
+        The content of `run.json`. For a resumed run, that is what was recorded when it began.
+    """
+
+    def begin() -> dict[str, Any]:
         held.enter_context(workdir.lease())
-        if workdir.run.exists():
-            refuse_changes(workdir, config, split, defaults)
-        else:
-            workdir.refuse_foreign_files()
-            files.write_json(workdir.run, "run", {"config": config.to_dict(), **extras})
-        if not workdir.split.exists():
+        workdir.refuse_foreign_files()
+        refuse_changes(workdir, config, split)
+        is_new = not _has_begun(workdir)
+        if is_new:
+            files.write_json(workdir.run, "run", {"config": config.to_dict(), **record})
+        if is_new or not workdir.split.exists():
             files.write_json(workdir.split, "split", split)
+        return files.read_json(workdir.run, "run")
 
     with contextlib.ExitStack() as held:
-        parallel.on_lead(begin)
-        yield
+        yield parallel.on_lead(begin)
 
 
-def refuse_changes(
-    workdir: Workdir, config: ConfigDict, split: Mapping[str, Any] | None, defaults: str = "base"
-) -> None:
-    changes = settings.differences(files.read_json(workdir.run, "run")["config"], config)
-    if split and not changes and workdir.split.exists():
-        before, after = (
-            {row["name"]: row for row in s["images"]} for s in (files.read_json(workdir.split, "split"), split)
-        )
-        changes += [f"{name} is gone" for name in before if name not in after]
-        changes += [f"{name} is new" for name in after if name not in before]
-        for key, verb in {
-            "digest": "has changed",
-            "label_digest": "has a changed label",
-            "split": "changed split",
-        }.items():
-            changes += [f"{name} {verb}" for name in after if name in before and before[name][key] != after[name][key]]
+def _has_begun(workdir: Workdir) -> bool:
+    """A run that failed before its first step left nothing to lose, so a corrected one can take its place."""
+    if not workdir.run.exists():
+        return False
+    files.read_json(workdir.run, "run")  # This raises for a file that is not ours, which must not be replaced.
+    return any(path.exists() for path in (workdir.checkpoints, workdir.metrics, workdir.result))
+
+
+def refuse_changes(workdir: Workdir, config: ConfigDict, split: Mapping[str, Any] | None) -> None:
+    """Raises if `workdir` holds a run with another config or, where `split` is given, other images."""
+    changes = find_changes(workdir, config, split) if _has_begun(workdir) else []
     if changes:
         more = f"; and {len(changes) - _NAMED_CHANGES} more" if len(changes) > _NAMED_CHANGES else ""
         raise RsnetError(
             f"{workdir.root} holds a different run ({'; '.join(changes[:_NAMED_CHANGES])}{more}); use a new --workdir"
         )
+
+
+def find_changes(workdir: Workdir, config: ConfigDict, split: Mapping[str, Any] | None) -> list[str]:
+    """How the config, or else the images, differ from those of the run in `workdir`."""
+    stored = files.read_json(workdir.run, "run")["config"]
+    stored["train"].setdefault("optimizer", "adamw")  # Version 1 had no other.
+    changes = settings.differences(stored, config)
+    if changes or not split or not workdir.split.exists():
+        return changes
+    before, after = (
+        {row["name"]: row for row in own["images"]} for own in (files.read_json(workdir.split, "split"), split)
+    )
+    changes += [f"{name} is gone" for name in before if name not in after]
+    changes += [f"{name} is new" for name in after if name not in before]
+    for key, verb in _IMAGE_CHANGES.items():
+        changes += [f"{name} {verb}" for name in after if name in before and before[name][key] != after[name][key]]
+    return changes

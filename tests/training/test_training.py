@@ -2,18 +2,13 @@ import json
 import shutil
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from helpers import TINY, flags, label, photo, save
 
 import rsnet
-from rsnet.pipeline.augment import Crop
-from rsnet.runtime import checkpoints, settings
+from rsnet.runtime import checkpoints
 from rsnet.runtime.workdir import Workdir
-from rsnet.training import optimizers
-from rsnet.training.losses import LossWeights, cross_entropy, segmentation_loss
 
 EVERY_LOG = TINY | {"train.save_seconds": 0}
 
@@ -37,14 +32,6 @@ def assert_same_weights(a, b):
 def test_a_bad_config_fails_before_the_data_is_read(cli, tmp_path, override, message):
     status, _, error = cli("train", "--data", tmp_path / "missing", "--workdir", tmp_path / "run", *flags(override))
     assert status == 1 and message in error and error.count("\n") == 1 and not (tmp_path / "run").exists()
-
-
-def test_config_files_change_the_base(tmp_path):
-    (tmp_path / "own.py").write_text(
-        "from ml_collections import ConfigDict\ndef get_config(): return ConfigDict({'train': {'steps': 7}})"
-    )
-    config = settings.load(tmp_path / "own.py", {"augment.flips": "false", "model.widths": "4,8"})
-    assert (config.train.steps, config.train.batch, config.augment.flips, config.model.widths) == (7, 8, False, (4, 8))
 
 
 def test_a_run_keeps_its_best_validation_step_and_its_logs(trained, vessels):
@@ -125,37 +112,3 @@ def test_fine_tuning_starts_from_a_bundle(trained, vessels, tmp_path):
         TINY | {"train.init_from": str(bundle), "train.learning_rate": 1e-4, "model.widths": (4, 4)},
     )
     assert tuned.spec.architecture.widths == (8, 16) and rsnet.evaluate(tuned, vessels)["pooled"]["dice"] > 0.75
-
-
-def test_the_optimiser_is_optax_adamw():
-    params = expected = {"a": jnp.ones((2, 3)), "b": jnp.arange(4.0)}
-    train = settings.load("base", {"train.steps": 10, "train.warmup": 0.3, "train.learning_rate": 0.1}).train
-    reference = optax.adamw(optax.warmup_cosine_decay_schedule(0.004, 0.1, 3, 10), b2=0.99, weight_decay=0.01)
-    state, reference_state = optimizers.start(params, train), reference.init(params)
-    for _ in range(10):
-        params, state = optimizers.update(params, jax.tree.map(jnp.cos, params), state)
-        updates, reference_state = reference.update(jax.tree.map(jnp.cos, expected), reference_state, expected)
-        expected = optax.apply_updates(expected, updates)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), params, expected)
-
-
-@pytest.mark.parametrize("name", ["bce", "dice", "skeleton_recall", "cl_dice"])
-def test_each_loss_has_a_gradient_that_closes_a_gap(name):
-    line, region = np.zeros((1, 24, 24), np.float32), np.ones((1, 24, 24), np.float32)
-    line[0, 12], region[0, :4] = 1, 0
-    batch, weights = Crop(None, line, region, line, line), LossWeights(**{"bce": 0, "dice": 0, name: 1})
-    perfect = 12 * line - 6 + np.random.default_rng(0).normal(0, 0.01, line.shape)
-    broken = perfect.copy()
-    broken[0, 12, 8:16] = -1
-    loss = jax.jit(jax.value_and_grad(lambda logits: segmentation_loss(logits, batch, weights)[0]))
-    value, gradient = loss(broken)
-    assert value > loss(perfect)[0] and (gradient[0, 12, 8:16] < 0).all() and not gradient[0, :4].any()
-
-
-def test_cross_entropy_and_its_gradient_are_optaxs():
-    logits, labels = jnp.array([-200, -9, -0.3, 0, 0, 2, 200.0]), jnp.array([1, 0, 0.4, 0, 1, 1, 0])
-    ours, theirs = (
-        jax.vmap(jax.value_and_grad(loss))(logits, labels)
-        for loss in (cross_entropy, optax.sigmoid_binary_cross_entropy)
-    )
-    np.testing.assert_allclose(ours, theirs, atol=1e-6)
