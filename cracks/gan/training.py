@@ -97,7 +97,7 @@ def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], w
             images.write_image(workdir.samples / f"{number:06}.jpg", sheets.sample_sheet(grower, shown))
         return {}
 
-    record = {"kind": "crack generator", "stages": untrained.stages.cracks.tolist()}
+    record = {"kind": "crack generator", "stages": untrained.stages.cracks.tolist()} | runs.describe_reading(dataset)
     described = provenance.describe_split(dataset, Split(list(indices), [], []))
     with runs.open_run(workdir, config, described, record):
         log.info("%d cracks; %s, %s", len(cracked), parallel.describe_devices(), dtype)

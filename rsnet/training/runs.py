@@ -7,12 +7,18 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rsnet import parallel
+from rsnet.data.dataset import Dataset
 from rsnet.errors import RsnetError
 from rsnet.runtime import files, settings
 from rsnet.runtime.workdir import Workdir
 
 _NAMED_CHANGES = 5
 _IMAGE_CHANGES = {"digest": "has changed", "label_digest": "has a changed label", "split": "changed split"}
+
+
+def describe_reading(dataset: Dataset) -> dict[str, Any]:
+    """The fields of `run.json` that say how the files were paired, and what their labels' values meant."""
+    return {"pairing": dataset.rule, "meaning": dataset.meaning and dataset.meaning.to_json()}
 
 
 @contextlib.contextmanager

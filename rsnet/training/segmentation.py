@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from clu import parameter_overview
 from jaxtyping import PyTree
 from ml_collections import ConfigDict
@@ -107,7 +108,7 @@ def run_training(
     described = provenance.describe_split(dataset, split)
     inherited = provenance.learnt_from(parent.seen) if parent else []
     provenance.warn_of_overlaps(dataset, split, inherited)
-    record = {"kind": "segmenter", "design": spec.to_json(), "inherited": inherited}
+    record = {"kind": "segmenter", "design": spec.to_json(), "inherited": inherited} | runs.describe_reading(dataset)
 
     with runs.open_run(workdir, config, described, record) as run:
         # A resumed run keeps the spec that it began with, even if today's defaults would give another.
@@ -142,6 +143,11 @@ def _check_labels(dataset: Dataset, split: Split) -> None:
         raise RsnetError(
             f"all {len(split.train)} training labels are empty, so there is nothing to learn."
             " `rsnet check` shows how they are read"
+        )
+    class_pixels = np.sum([dataset.facts[index].class_pixels for index in split.train], axis=0)
+    if absent := [name for name, pixels in zip(dataset.classes, class_pixels, strict=False) if not pixels]:
+        raise RsnetError(
+            f"no training image shows {' or '.join(absent)}; leave it out of data.classes, or change data.split_seed"
         )
     if split.val and not any(dataset.facts[index].label_pixels for index in split.val):
         log.warning("the validation labels are all empty, so the last step is kept, with a threshold of 0.5")
