@@ -1,20 +1,19 @@
 """A data set whose every file has been read once and found sound."""
 
 import collections
-import dataclasses
 import functools
-import hashlib
 import logging
 import os
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from rsnet.data import duplicates, fact_cache, formats, fov, images, in_memory, labels, layouts, masks, public_sets
+from rsnet.data import duplicates, fov, images, in_memory, labels, layouts, masks, public_sets
 from rsnet.data.alignment import align
 from rsnet.data.examples import Example, Scene, fit_labels, read_example, read_scene
+from rsnet.data.facts import Facts, Survey, complete, digest, survey
 from rsnet.data.options import DEFAULT_OPTIONS, DataOptions, Patterns
 from rsnet.data.samples import Listing, Sample
 from rsnet.errors import RsnetError, raise_all
@@ -35,33 +34,6 @@ class Indexable(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: Any, /) -> Any: ...
-
-
-class Facts(NamedTuple):
-    """What is kept of every image, however large the set."""
-
-    height: int
-    width: int
-    diameter: int
-    digest: str  # Of the photo's pixels as 8-bit RGB, or as they are if they are other bands.
-    label_digest: str  # Of each class, the ignored pixels and the given field of view.
-    label_pixels: int  # Of any class.
-    label_edge: float  # The length of the label's outline.
-    outline: fov.Outline | None
-    signature: duplicates.Signature
-    class_pixels: tuple[int, ...]
-    channels: int
-    bits: int
-    files_digest: str  # Of the sample's files and the labels' meaning, which together decide all of the above.
-
-
-class _Survey(NamedTuple):
-    """What a sample holds, whatever its label means."""
-
-    photo_facts: dict[str, Any]  # The fields of `Facts` that do not depend on the label.
-    orientation: int
-    contents: labels.Contents
-    key: str
 
 
 class Cache:
@@ -117,7 +89,7 @@ class Dataset:
         self.problems = listing.problems + ([] if options.skip_unlabelled else listing.unlabelled)
         self._decoded = Cache()
 
-        surveys = self._keep_sound(self._survey, listing.samples)
+        surveys = self._keep_sound(lambda sample: survey(sample, self._scene), listing.samples)
         is_told = options.foreground or options.classes
         self.meaning, surveys = self._decide(surveys, listing.options or options, None if is_told else remembered)
         found = self._keep_sound(lambda sample: self._facts(sample, surveys[sample]), surveys)
@@ -165,8 +137,7 @@ class Dataset:
 
     def fingerprint(self, index: int) -> str:
         """A digest that changes whenever anything in `dataset[index]` would. Nothing is decoded for it."""
-        parts = self.facts[index].files_digest, fact_cache.code_version(), self.is_fundus, self.channels, self.bits
-        return _digest(repr(parts).encode())
+        return digest(repr((self.facts[index].files_digest, self.is_fundus, self.channels, self.bits)).encode())
 
     def _keep_sound(self, work: Callable[[Sample], R], samples: Collection[Sample]) -> dict[Sample, R]:
         """The result for each sample that has one. The others' errors join the problems."""
@@ -187,27 +158,13 @@ class Dataset:
 
         return self._decoded.get(("labels", sample.name), read)
 
-    def _survey(self, sample: Sample) -> _Survey:
-        """Reads a sample's files, but decodes them only if the cache does not know their content."""
-        image, label = _Loaded.of(sample.image, is_label=False), _Loaded.of(sample.label, is_label=True)
-        key = f"{image.digest} {label.digest} {sample.fov and _Loaded.of(sample.fov, is_label=True).digest}"
-
-        def make() -> tuple[dict[str, Any], int, labels.Contents]:
-            scene = self._scene(dataclasses.replace(sample, image=image))
-            return _photo_facts(scene), scene.orientation, labels.survey(label.decode(), label)
-
-        photo_facts, orientation, contents = fact_cache.remember(key, make)
-        if outline := photo_facts["outline"]:
-            photo_facts["outline"] = fov.Outline(tuple(outline[0]), outline[1])
-        return _Survey(photo_facts, orientation, labels.Contents(*contents), key)
-
     def _decide(
-        self, surveys: Mapping[Sample, _Survey], options: DataOptions, remembered: Remembered | None
-    ) -> tuple[labels.Meaning | None, dict[Sample, _Survey]]:
+        self, surveys: Mapping[Sample, Survey], options: DataOptions, remembered: Remembered | None
+    ) -> tuple[labels.Meaning | None, dict[Sample, Survey]]:
         """The labels' meaning, and the samples that can be read by it."""
         earlier, digests = remembered or (None, ())
-        is_same_set = not {survey.photo_facts["digest"] for survey in surveys.values()}.isdisjoint(digests)
-        contents = {sample.label: survey.contents for sample, survey in surveys.items()}
+        is_same_set = not {found.photo_facts["digest"] for found in surveys.values()}.isdisjoint(digests)
+        contents = {sample.label: found.contents for sample, found in surveys.items()}
         try:
             meaning, problems, notes = labels.decide(contents, options, remembered=earlier if is_same_set else None)
         except RsnetError as error:
@@ -215,23 +172,18 @@ class Dataset:
             return None, {}
         self.problems += dict.fromkeys(problems.values())
         self.notes += notes
-        return meaning, {sample: survey for sample, survey in surveys.items() if sample.label not in problems}
+        return meaning, {sample: found for sample, found in surveys.items() if sample.label not in problems}
 
-    def _facts(self, sample: Sample, survey: _Survey) -> Facts:
-        def make() -> dict[str, Any]:
-            needs_scene = survey.orientation != 1 or sample.fov is not None
+    def _facts(self, sample: Sample, surveyed: Survey) -> Facts:
+        def read() -> tuple[labels.Labels, masks.Mask | None]:
+            # A large set's photos are no longer in memory, and most labels can be aligned without them.
+            needs_scene = surveyed.orientation != 1 or sample.fov is not None
             photo, region, _ = self._scene(sample) if needs_scene else (None, None, None)
-            shape = survey.photo_facts["height"], survey.photo_facts["width"]
-            return _label_facts(self._labels(sample, shape, survey.orientation, photo), region)
+            shape = surveyed.photo_facts["height"], surveyed.photo_facts["width"]
+            return self._labels(sample, shape, surveyed.orientation, photo), region
 
-        key = f"{survey.key} {self._meaning_digest}"
-        found = fact_cache.remember(key, make)
-        found["class_pixels"] = tuple(found["class_pixels"])
-        return Facts(**survey.photo_facts, **found, files_digest=_digest(key.encode()))
-
-    @functools.cached_property
-    def _meaning_digest(self) -> str:
-        return _digest(repr(self.meaning).encode())
+        assert self.meaning is not None
+        return complete(surveyed, self.meaning, read)
 
     def _agree_on_channels(self, found: dict[Sample, Facts]) -> tuple[int, dict[Sample, Facts]]:
         """The set's number of channels, and the samples that have it. Grey photos count as RGB beside RGB ones."""
@@ -272,60 +224,3 @@ def open_dataset(
         RsnetError: One error that names every bad file.
     """
     return data if isinstance(data, Dataset) else Dataset(data, options, remembered=remembered)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Loaded:
-    """A source that has been read into memory, with a digest of its content. It is decoded only on demand."""
-
-    name: str
-    digest: str
-    decode: Callable[[], images.Decoded]
-
-    @classmethod
-    def of(cls, source: formats.Source, is_label: bool) -> "_Loaded":
-        if hasattr(source, "decode"):
-            decoded = source.decode()
-            pixels, palette, *tags = decoded
-            described = repr((pixels.shape, pixels.dtype, None if palette is None else palette.tolist(), tags))
-            return cls(str(source), _digest(described.encode(), pixels), lambda: decoded)
-        content = files.read_bytes(source)
-        return cls(str(source), _digest(content), lambda: formats.decode_bytes(content, source, is_label))
-
-    def __str__(self) -> str:
-        return self.name
-
-
-def _photo_facts(scene: Scene) -> dict[str, Any]:
-    photo, rgb = scene.photo, images.conform(scene.photo)
-    outline = fov.find_outline(rgb)
-    region = fov.fill(outline, photo.shape) if scene.region is None else scene.region
-    return {
-        "height": photo.shape[0],
-        "width": photo.shape[1],
-        "channels": photo.shape[2],
-        "bits": 8 * photo.itemsize,
-        "diameter": fov.diameter(region),
-        "digest": _digest(rgb if photo.shape[2] in (1, 3) else photo),
-        "outline": outline,
-        "signature": duplicates.signature(rgb, region),
-    }
-
-
-def _label_facts(found: labels.Labels, region: masks.Mask | None) -> dict[str, Any]:
-    label = found.any
-    planes = [*found.masks, *([] if region is None else [region])]
-    ignored = [] if found.ignored is None else [b"ignored", np.packbits(found.ignored)]
-    return {
-        "label_digest": _digest(np.packbits(planes), *ignored),
-        "label_pixels": int(np.count_nonzero(label)),
-        "label_edge": masks.outline_length(label),
-        "class_pixels": [int(np.count_nonzero(mask)) for mask in found.masks],
-    }
-
-
-def _digest(*parts: bytes | np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part if isinstance(part, bytes) else np.ascontiguousarray(part).data)
-    return digest.hexdigest()[:16]

@@ -130,9 +130,15 @@ def _surround_colours(thumbnail: UInt8[np.ndarray, "h w 3"]) -> list[Float[np.nd
         # Any other colour must be perfectly flat, or be shared by two corners.
         is_shared = np.count_nonzero(np.abs(colours - colour).max(axis=1) < 4) > 1
         is_new = all(np.abs(colour - other).max() > 12 for other in found)
-        if is_new and uneven < (2.5 if is_shared else 0.5):
+        if is_new and uneven < (2.5 if is_shared else 0.5) and _stands_apart(colour, thumbnail[::4, ::4]):
             found.append(colour)
     return found
+
+
+def _stands_apart(colour: Float[np.ndarray, " 3"], pixels: UInt8[np.ndarray, "h w 3"]) -> bool:
+    """Whether most pixels either have this colour or are far from it. A wall's colours shade into one another."""
+    distance = np.abs(pixels - colour).max(axis=2)
+    return 2 * np.count_nonzero((distance > 5) & (distance < 15)) < np.count_nonzero(distance >= 15)
 
 
 def _is_black_or_white(colour: Float[np.ndarray, " 3"]) -> bool:

@@ -55,11 +55,11 @@ class LabelSet:
         self.meaning, problems, self.notes = decide(sound, options, option)
         self._problems = problems | {source: str(found) for source, found in surveyed.items() if source not in sound}
 
-    def read(self, source: formats.Source) -> Labels:
-        """One file's masks (classes, height, width), and its ignored pixels."""
+    def read(self, source: formats.Source, decoded: Decoded | None = None) -> Labels:
+        """One file's masks (classes, height, width) and ignored pixels. `decoded` saves decoding it again."""
         if source in self._problems:
             raise RsnetError(self._problems[source])
-        return self.meaning.read(images.decode(source, is_label=True), source)
+        return self.meaning.read(decoded or images.decode(source, is_label=True), source)
 
 
 def read_one(decoded: Decoded, name: object, options: DataOptions, option: str = "--foreground") -> Labels:

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from rsnet.data import images
 from rsnet.data.masks import Mask
-from rsnet.runtime import files
+from rsnet.runtime import files, outputs
 
 _OVERSAMPLING = 3
 _TRUNKS = 5
@@ -51,11 +51,12 @@ def draw_vessels(seed: int, size: int = 384) -> tuple[images.Photo, Mask]:
 
 def write_set(folder: files.PathLike, count: int, size: int = 384) -> None:
     """Writes `images/` and `masks/`."""
+    origin = outputs.Origin("synthetic data", ("drawn vessels",))
     paths = [
         [epath.Path(folder) / kind / f"synthetic_{seed:02}.png" for kind in ("images", "masks")]
         for seed in range(count)
     ]
-    images.refuse_to_replace([path for pair in paths for path in pair], [])
+    outputs.check((path, origin) for pair in paths for path in pair)
     for seed, pair in enumerate(paths):
         for path, pixels in zip(pair, draw_vessels(seed, size), strict=True):
-            images.write_image(path, pixels)
+            outputs.write(path, images.encode(pixels), origin)

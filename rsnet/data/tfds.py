@@ -1,58 +1,58 @@
-"""TensorFlow Datasets, without TensorFlow: builders on rsnet's readers, and prepared sets as training data."""
+"""Builds data sets for TensorFlow Datasets with rsnet's readers, without TensorFlow."""
 
-import dataclasses
 import functools
 import io
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow_datasets as tfds
-from PIL import Image
-from tensorflow_datasets.proto import tf_example_pb2
 
-from rsnet.data import layouts, public_sets
-from rsnet.data.dataset import read_example
+from rsnet.data import images, public_sets
+from rsnet.data.dataset import Dataset, DataSource, open_dataset
 from rsnet.data.options import DataOptions
-from rsnet.data.samples import SPLIT_WORDS, Listing, Sample
-from rsnet.errors import RsnetError, raise_all
+from rsnet.data.tfds_records import list_prepared, tfds  # noqa: F401  This TFDS does not ask Google Cloud Storage.
+from rsnet.errors import RsnetError
 from rsnet.runtime import files
 
-_FEATURES = {
-    "image": ("image",),
-    "label": ("mask", "segmentation_mask", "segmentation", "annotation", "label"),
-    "fov": ("fov",),
-}
 _IMAGES_PER_SHARD = 64
 _UNSPLIT = "unsplit"
 
-tfds.core.utils.gcs_utils._is_gcs_disabled = True  # Or TFDS asks Google Cloud Storage about every set.
-
 
 class Builder(tfds.core.dataset_builder.ShardBasedBuilder):
-    """Builds `rsnet/<set>` from a local download. It goes shard by shard, since the shuffler needs TensorFlow."""
+    """Builds `rsnet/<set>` from a local download. It goes shard by shard, since the shuffler needs TensorFlow.
+
+    Every record has `image` (8-bit RGB), `mask` (any class), `name` and `group`. Where the set has them, it also has
+    `fov`, `ignored`, a mask `class_<n>` for each name in `classes` (a JSON list), and `bands`, the photo with its own
+    channels and depth as a `.npy` file.
+    """
 
     name = "rsnet"
     VERSION = tfds.core.Version("1.0.0")
     BUILDER_CONFIGS = tuple(tfds.core.BuilderConfig(name=name.lower()) for name in (*public_sets.NAMES, "custom"))  # type: ignore[assignment]
 
-    def __init__(self, samples: Sequence[Sample] = (), foreground: str = "", **options: Any) -> None:
-        self._samples, self._foreground = samples, foreground
+    def __init__(self, dataset: Dataset | None = None, **options: Any) -> None:
+        self._dataset = dataset
         super().__init__(**{"file_format": "array_record", **options})
 
     def _info(self) -> tfds.core.DatasetInfo:
-        channels = {"image": 3, "mask": 1} | ({"fov": 1} if any(sample.fov for sample in self._samples) else {})
-        pictures = {
-            name: tfds.features.Image(shape=(None, None, count), encoding_format="png")
-            for name, count in channels.items()
-        }
-        texts = {name: tfds.features.Text() for name in ("name", "group")}
-        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(pictures | texts))
+        masks, texts = ["mask"], ["name", "group"]
+        if dataset := self._dataset:
+            masks += ["fov"] * any(sample.fov for sample in dataset.samples)
+            masks += ["ignored"] * any(facts.ignored_pixels for facts in dataset.facts)
+            masks += [f"class_{number}" for number in range(len(dataset.classes))]
+            texts += ["classes"] * bool(dataset.classes) + ["bands"] * ((dataset.channels, dataset.bits) != (3, 8))
+        features = {
+            name: tfds.features.Image(shape=(None, None, 3 if name == "image" else 1), encoding_format="png")
+            for name in ("image", *masks)
+        } | {name: tfds.features.Text() for name in texts}
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
 
     def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Any]]:
-        splits: dict[str, list[Sample]] = {}
-        for sample in self._samples:
-            splits.setdefault(sample.split or _UNSPLIT, []).append(sample)
+        assert self._dataset is not None
+        splits: dict[str, list[int]] = {}
+        for index, sample in enumerate(self._dataset.samples):
+            splits.setdefault(sample.split or _UNSPLIT, []).append(index)
         return {
             split: [
                 functools.partial(self._shard, own[i : i + _IMAGES_PER_SHARD])
@@ -61,94 +61,49 @@ class Builder(tfds.core.dataset_builder.ShardBasedBuilder):
             for split, own in splits.items()
         }
 
-    def _shard(self, samples: list[Sample]) -> Iterator[tuple[str, dict[str, Any]]]:
-        def encode(sample: Sample) -> dict[str, Any]:
-            example = read_example(sample, DataOptions(foreground=self._foreground))
-            photo, label, region = example.photo, example.label, example.region
-            pictures = {"image": photo, "mask": label * np.uint8(255)}
-            if "fov" in self.info.features:
-                pictures["fov"] = (np.ones_like(label) if region is None else region) * np.uint8(255)
-            return {name: _png(pixels) for name, pixels in pictures.items()} | {
-                "name": sample.name,
-                "group": sample.group or "",
-            }
+    def _shard(self, indices: list[int]) -> Iterator[tuple[str, dict[str, Any]]]:
+        for record in files.map_ahead(self._record, indices):
+            if isinstance(record, RsnetError):
+                raise record
+            yield record["name"], record
 
-        for example in files.map_ahead(encode, samples):
-            if isinstance(example, RsnetError):
-                raise example
-            yield example["name"], example
+    def _record(self, index: int) -> dict[str, Any]:
+        assert self._dataset is not None
+        sample, example = self._dataset.samples[index], self._dataset[index]
+        nothing = np.zeros_like(example.label)
+        pictures = {
+            "image": images.conform(example.photo),
+            "mask": example.label,
+            "fov": ~nothing if example.region is None else example.region,
+            "ignored": nothing if example.ignored is None else example.ignored,
+        } | {f"class_{number}": mask for number, mask in enumerate(example.labels)}
+        wanted = self.info.features.keys()
+        record: dict[str, Any] = {name: images.encode(pixels) for name, pixels in pictures.items() if name in wanted}
+        if "classes" in wanted:
+            record["classes"] = json.dumps(self._dataset.classes)
+        if "bands" in wanted:
+            np.save(saved := io.BytesIO(), example.photo)
+            record["bands"] = saved.getvalue()
+        return record | {"name": sample.name, "group": sample.group or ""}
 
 
-def _png(pixels: np.ndarray) -> bytes:
-    encoded = io.BytesIO()
-    Image.fromarray(pixels).save(encoded, "PNG", compress_level=1)
-    return encoded.getvalue()
+def build(data: DataSource, data_dir: files.PathLike | None = None, foreground: str = "", **options: Any) -> str:
+    """Prepares a data set for TensorFlow Datasets.
 
+    Args:
+        data: Anything that `rsnet.train` takes as its data.
+        data_dir: Where to put it. The default is TFDS's own folder.
+        foreground: Which label values are the structure, if that is ambiguous.
+        **options: Other fields of a config's `data` section, such as `classes` and `ignore`.
 
-def build(data: files.PathLike, data_dir: files.PathLike | None = None, foreground: str = "") -> str:
-    """Prepares a set in `data_dir`, by default TFDS's own. Returns what to pass as `--data`."""
-    listing = layouts.find_samples(data)
-    raise_all(listing.problems + listing.unlabelled)
-    sources = {sample.source for sample in listing.samples}
+    Returns:
+        What to pass as `--data`.
+    """
+    dataset = open_dataset(data, DataOptions(foreground=foreground, **options))
+    sources = {sample.source for sample in dataset.samples}
     config = (sources.pop() if len(sources) == 1 else "").lower() or "custom"
-    builder = Builder(listing.samples, foreground, config=config, data_dir=data_dir)
+    builder = Builder(dataset, config=config, data_dir=data_dir)
     if builder.is_prepared():
         raise RsnetError(f"{builder.data_dir} is already prepared; delete it or choose another data_dir")
     builder.download_and_prepare()
     return f"tfds:{builder.data_dir}"
-
-
-@dataclasses.dataclass(frozen=True)
-class _Field:
-    """One encoded feature of one record, read as if it were a file."""
-
-    records: Any
-    index: int
-    feature: str
-    origin: str
-
-    def read_bytes(self) -> bytes:
-        return (
-            tf_example_pb2.Example.FromString(self.records[self.index])
-            .features.feature[self.feature]
-            .bytes_list.value[0]
-        )
-
-    def __str__(self) -> str:
-        return f"{self.origin}/{self.feature}"
-
-
-def list_prepared(name: str) -> Listing:
-    """`name` is a prepared set's name in `TFDS_DATA_DIR`, or its folder. Nothing is downloaded."""
-    try:
-        is_folder = (tfds.core.Path(name) / "dataset_info.json").exists()
-        builder = (
-            tfds.builder_from_directory(name) if is_folder else tfds.core.read_only_builder.builder_from_files(name)
-        )
-        splits = builder.as_data_source(deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES)
-    except (ValueError, OSError, NotImplementedError) as error:
-        raise RsnetError(f"tfds:{name}: not a set prepared as array_record ({str(error).splitlines()[0]})") from error
-    features = builder.info.features
-    pictures = [key for key in features.keys() if isinstance(features[key], tfds.features.Image)]  # noqa: SIM118
-    image, label, fov = (next((key for key in keys if key in pictures), None) for keys in _FEATURES.values())
-    if not (image and label):
-        raise RsnetError(
-            f"tfds:{name}: needs the image features image and mask, but has {', '.join(pictures) or 'none'}"
-        )
-    listing = Listing()
-    source = next(
-        (known for known in public_sets.NAMES if builder.info.full_name.startswith(f"rsnet/{known.lower()}/")), ""
-    )
-    for split, records in splits.items():
-        for index in range(len(records)):
-            own_name, group = (
-                _Field(records, index, key, "").read_bytes().decode() if builder.name == "rsnet" else ""
-                for key in ("name", "group")
-            )
-            sample_name = own_name or f"{split}/{index}"
-            fields = [_Field(records, index, key, f"tfds:{name}/{sample_name}") for key in (image, label, fov) if key]
-            region = fields[2] if fov else None
-            listing.samples.append(
-                Sample(sample_name, fields[0], fields[1], region, SPLIT_WORDS.get(split), group or None, source)
-            )
-    return listing
