@@ -1,111 +1,186 @@
-"""Kills training at random moments, and checks that repeating the command ends with the same bits.
+"""Breaks training at random moments, and checks that repeating the command ends with the same bits.
 
-    python tools/faults.py --kills 25 --hosts 1
-    python tools/faults.py --kills 25 --hosts 2
+    python tools/faults.py --trials 100 --hosts 2 --folder faults
 
-The run saves at every log line, so most of its time, and so most kills, fall inside a save. One kill in five comes
-during start-up. With several hosts, one is killed first and the others a moment later, as a scheduler would.
+Each trial repeats the command with one fault: SIGKILL, SIGTERM or an error; in start-up, a step, a save or a
+validation; in one host only. Every host must then end soon, with the right status and message. Whenever the run gets
+to its end, its weights must equal those of an undisturbed run, and a new run begins.
+
+The folder keeps the run and a line per trial, so the same command goes on after a stop.
 """
 
 import argparse
+import collections
+import dataclasses
+import json
 import os
 import random
-import socket
-import subprocess
+import shutil
+import signal
 import sys
 import tempfile
-import time
+import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import hosts
 import jax
 import numpy as np
 
 from rsnet.data import synthetic
-from rsnet.runtime import checkpoints
+from rsnet.errors import RsnetError
+from rsnet.runtime import checkpoints, compile_cache
 from rsnet.runtime.workdir import Workdir
+from rsnet.training import loop
 
-Processes = list[subprocess.Popen[str]]
-_STEPS_PER_KILL = 25
-
-
-def launch(words: list[str], hosts: int = 1, devices: int = 1) -> Processes:
-    """Starts `python -m <words>` once per host, on loopback, each with simulated CPU devices."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        cluster = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", str(hosts)]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    commands = [
-        [sys.executable, "-m", *words, *([*cluster, "--process", str(host)] if hosts > 1 else [])]
-        for host in range(hosts)
-    ]
-    return [
-        subprocess.Popen(c, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-        for c in commands
-    ]
-
-
-def wait_for_checkpoint(workdir: Path, processes: Processes) -> None:
-    """Returns when there is a new checkpoint, or the run has ended."""
-
-    def saved() -> set[str]:
-        return {path.name for path in workdir.glob("checkpoints/*") if path.name.isdecimal()}
-
-    before = saved()
-    while saved() <= before and all(process.poll() is None for process in processes):
-        time.sleep(0.01)
+# For each phase: the function whose call begins it, the one whose return ends it, and about how long it takes.
+PHASES = {
+    "start-up": ((compile_cache, "enable"), (loop, "compile_steps"), 0.5),
+    "step": ((loop, "steps_in"), (loop, "_merge"), 0.02),
+    "save": ((checkpoints, "save"), (checkpoints, "save"), 0.2),
+    "validation": ((loop._Run, "_validate"), (loop._Run, "_validate"), 0.2),
+}
+KINDS = ("SIGKILL", "SIGTERM", "error")
+ERROR = "an injected fault"
+_STEPS = 120
+_CONFIG = {
+    "model.widths": "8,16",
+    "train.crop": 32,
+    "train.batch": 4,
+    "train.steps": _STEPS,
+    "train.log_every": 5,
+    "train.validations": 12,
+    "train.save_seconds": 0,
+}
 
 
-def _run_to_end(words: list[str], hosts: int) -> None:
-    for process in launch(words, hosts):
-        error = process.communicate()[1]
-        if process.returncode:
-            sys.exit(f"the run was lost:\n{error}")
+@dataclasses.dataclass(frozen=True)
+class Fault:
+    """Something that happens to one host, a `share` of the way through the first time that it enters a phase."""
+
+    kind: str
+    phase: str
+    host: int = 0
+    share: float = 0.0
+
+    def __call__(self, host: int) -> None:
+        """Arms the fault, in the process of `host`."""
+        if host != self.host:
+            return
+        beginning, end, seconds = PHASES[self.phase]
+        begun, ended = threading.Event(), threading.Event()
+
+        def strike() -> None:
+            ended.wait(self.share * seconds)
+            os.kill(os.getpid(), getattr(signal, self.kind))
+
+        striker = threading.Thread(target=strike, daemon=True)
+
+        def begin() -> None:
+            if self.kind == "error":
+                raise RsnetError(ERROR)
+            if not begun.is_set():
+                begun.set()
+                striker.start()
+
+        def strike_at_the_latest() -> None:
+            if begun.is_set():
+                ended.set()
+                striker.join()
+
+        _wrap(*beginning, before=begin)
+        _wrap(*end, after=strike_at_the_latest)
+
+    def problem(self, outcomes: list[hosts.Outcome]) -> str | None:
+        """What is wrong with the way in which the hosts ended, if anything."""
+        statuses = [outcome.status for outcome in outcomes]
+        if None in statuses:
+            return "a host hung"
+        if self.kind == "SIGKILL":
+            return "a host reported success" if 0 in statuses else None
+        if set(statuses) != {75 if self.kind == "SIGTERM" else 1}:
+            return f"the statuses were {statuses}"
+        message = "repeat the command" if self.kind == "SIGTERM" else ERROR
+        return None if all(message in outcome.stderr for outcome in outcomes) else "a host did not give the reason"
+
+
+def _wrap(
+    owner: Any, name: str, before: Callable[[], None] | None = None, after: Callable[[], None] | None = None
+) -> None:
+    original = getattr(owner, name)
+
+    def wrapped(*args: Any, **options: Any) -> Any:
+        if before:
+            before()
+        result = original(*args, **options)
+        if after:
+            after()
+        return result
+
+    setattr(owner, name, wrapped)
+
+
+def _draw_fault(chance: random.Random, host_count: int) -> Fault:
+    phase = chance.choice(list(PHASES))
+    host = 0 if phase == "save" else chance.randrange(host_count)  # Only the lead saves.
+    return Fault(chance.choice(KINDS), phase, host, chance.random())
+
+
+def _train(folder: Path, run: str, host_count: int, fault: Fault | None = None) -> list[hosts.Outcome]:
+    options = [f"--config.{name}={value}" for name, value in _CONFIG.items()]
+    words = ["rsnet", "train", "--data", folder / "data", "--workdir", folder / run, *options]
+    return hosts.run(words, host_count, setup=fault)
+
+
+def _finish(folder: Path, run: str, host_count: int) -> Any:
+    """Trains to the end without a fault, and gives the last state and the best weights."""
+    for outcome in _train(folder, run, host_count):
+        if outcome.status != 0:
+            sys.exit(f"the run was lost:\n{outcome.stderr}")
+    result = checkpoints.restore(Workdir(folder / run).checkpoints)
+    return result.state, result.best
+
+
+def _saved_step(run: Path) -> int:
+    checkpoint = checkpoints.restore(Workdir(run).checkpoints)
+    return checkpoint.step if checkpoint else 0
+
+
+def run_trials(folder: Path, trials: int, host_count: int, seed: int) -> list[dict[str, Any]]:
+    """Runs the trials that `folder` has no record of, and returns all records. Exits at the first problem."""
+    if not (folder / "data").exists():
+        synthetic.write_set(folder / "data", 10, size=96)
+    expected, record = _finish(folder, "undisturbed", host_count), folder / "trials.jsonl"
+    done = [json.loads(line) for line in record.read_text().splitlines()] if record.exists() else []
+    for number in range(len(done), trials):
+        fault = _draw_fault(random.Random(f"{seed}/{number}"), host_count)
+        before = _saved_step(folder / "broken")
+        outcomes = _train(folder, "broken", host_count, fault)
+        after = _saved_step(folder / "broken")
+        if problem := fault.problem(outcomes) or (after < before and "saved steps were lost"):
+            sys.exit("\n".join([f"trial {number}, {fault}: {problem}", *(outcome.stderr for outcome in outcomes)]))
+        if after >= _STEPS - 25 or number == trials - 1:  # A run that is nearly over might not reach the next fault.
+            jax.tree.map(np.testing.assert_array_equal, _finish(folder, "broken", host_count), expected)
+            shutil.rmtree(folder / "broken")
+        done.append(dataclasses.asdict(fault) | {"step": after, "statuses": [outcome.status for outcome in outcomes]})
+        with record.open("a") as file:
+            print(json.dumps(done[-1]), file=file)
+    return done
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--kills", type=int, default=25)
-    parser.add_argument("--hosts", type=int, default=1)
+    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--hosts", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--folder", type=Path, help="where to keep the trials, so that they can be resumed")
     args = parser.parse_args()
-    chance = random.Random(args.seed)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        synthetic.write_set(folder / "data", 10, size=96)
-        tiny = {
-            "model.widths": "8,16",
-            "train.crop": 32,
-            "train.batch": 4,
-            "train.log_every": 5,
-            "train.save_seconds": 0,
-        }
-        options = [
-            f"--config.{key}={value}"
-            for key, value in (tiny | {"train.steps": _STEPS_PER_KILL * (args.kills + 1)}).items()
-        ]
-        straight, killed = (
-            ["rsnet", "train", "--data", str(folder / "data"), "--workdir", str(folder / run), *options]
-            for run in ("straight", "killed")
-        )
-        _run_to_end(straight, args.hosts)
-        in_save = 0
-        for _ in range(args.kills):
-            processes = launch(killed, args.hosts)
-            if chance.random() < 0.2:
-                time.sleep(chance.uniform(0, 4))
-            else:
-                wait_for_checkpoint(folder / "killed", processes)
-            for process in chance.sample(processes, len(processes)):
-                time.sleep(chance.uniform(0, 0.25))
-                if process is processes[0] and process.poll() is not None and args.hosts == 1:
-                    sys.exit(f"the run ended before its kill:\n{process.communicate()[1]}")
-                process.kill()
-                process.communicate()
-            in_save += any(not path.name.isdecimal() for path in folder.glob("killed/checkpoints/*"))
-        _run_to_end(killed, args.hosts)
-        results = [checkpoints.restore(Workdir(folder / run).checkpoints) for run in ("straight", "killed")]
-        jax.tree.map(np.testing.assert_array_equal, *((result.state, result.best) for result in results))
-        print(f"{args.kills} kills on {args.hosts} hosts, {in_save} leaving half a save: the weights are identical")
+    with tempfile.TemporaryDirectory() as scratch:
+        done = run_trials(args.folder or Path(scratch), args.trials, args.hosts, args.seed)
+    for (phase, kind), count in sorted(collections.Counter((row["phase"], row["kind"]) for row in done).items()):
+        print(f"{count:4}  {kind} in {phase}")
+    print(f"{len(done)} faults on {args.hosts} hosts: no run was lost, changed or hung")
 
 
 if __name__ == "__main__":

@@ -1,24 +1,30 @@
 """A command-line program: its sub-commands, its process settings and its exit status."""
 
 import argparse
+import contextlib
 import ctypes
 import glob
+import io
 import logging
 import os
 import platform
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from importlib import metadata
 
+from rsnet import exits
 from rsnet.errors import InterruptedRunError, RsnetError
 
 Parser = argparse.ArgumentParser
 Arguments = argparse.Namespace
 _GRAPH_FLAGS = "--xla_gpu_enable_command_buffer=+CONVOLUTION --xla_gpu_command_buffer_scheduling_mode=CONCURRENT"
-_TRY_AGAIN = 75  # EX_TEMPFAIL: schedulers can requeue on it.
+_OWN_PACKAGES = {"rsnet", "cracks", "etils", *sys.stdlib_module_names}
 
 
 class Program:
+    """A program with sub-commands, such as `rsnet` or `cracks`."""
+
     def __init__(self, name: str, description: str) -> None:
         self._parser = Parser(prog=name, description=description, allow_abbrev=False)
         self._parser.add_argument("--version", action="version", version=f"{name} {metadata.version('rsnet')}")
@@ -31,29 +37,62 @@ class Program:
         return parser
 
     def run(self, argv: Sequence[str] | None) -> int:
+        """Runs the command that `argv` names, and returns its exit status."""
         words, overrides = _take_overrides(sys.argv[1:] if argv is None else argv)
         arguments = self._parser.parse_args(words)
         if overrides and "config" not in arguments:
             self._parser.error("this command takes no --config.* options")
         arguments.overrides = overrides
-        _log_to_stderr()
+        _set_up_output()
         is_cluster = getattr(arguments, "distributed", False) or getattr(arguments, "coordinator", "")
+        if not is_cluster and {getattr(arguments, name, None) for name in ("processes", "process")} != {None}:
+            self._parser.error("--processes and --process need --coordinator")
         tune_process(is_one_host=not is_cluster)
         try:
             if is_cluster:
-                from rsnet import parallel
-
-                parallel.join_cluster(arguments.coordinator, arguments.processes, arguments.process)
-            arguments.action(arguments)
-        except InterruptedRunError as error:
-            print(error, file=sys.stderr)
-            return _TRY_AGAIN
-        except (RsnetError, OSError) as error:
-            print(f"{self._parser.prog}: error: {error}", file=sys.stderr)
-            return 1
-        except KeyboardInterrupt:
-            return 130
+                self._run_in_cluster(arguments)
+            else:
+                with exits.on_sigterm(exits.exit_now):
+                    arguments.action(arguments)
+        except BaseException as error:
+            if not _is_expected(error):
+                raise
+            status, message = self._describe(error)
+            print(message, file=sys.stderr)
+            return status
         return 0
+
+    def _run_in_cluster(self, arguments: Arguments) -> None:
+        from rsnet import cluster, parallel
+
+        with exits.on_sigterm(cluster.end_all), contextlib.ExitStack() as quiet:
+            cluster.join(arguments.coordinator, arguments.processes, arguments.process)
+            try:
+                if not parallel.is_lead():
+                    quiet.enter_context(contextlib.redirect_stdout(io.StringIO()))
+                    _set_up_output(logging.WARNING)
+                arguments.action(arguments)
+                cluster.finish()
+            except BaseException as error:
+                cluster.end_all(*self._describe(error))
+
+    def _describe(self, error: BaseException) -> tuple[int, str]:
+        """The exit status and the message for an error."""
+        if isinstance(error, InterruptedRunError):
+            return exits.TRY_AGAIN, str(error)
+        if isinstance(error, KeyboardInterrupt):
+            return 130, "interrupted"
+        if _is_expected(error):
+            return 1, f"{self._parser.prog}: error: {error}"
+        return 1, "".join(traceback.format_exception(error)).rstrip()
+
+
+def _is_expected(error: BaseException) -> bool:
+    """Whether a message says enough. An error from other code, such as a user's plug-in, needs its traceback."""
+    if isinstance(error, OSError):
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        return all(module.partition(".")[0] in _OWN_PACKAGES for module in modules)
+    return isinstance(error, RsnetError | KeyboardInterrupt)
 
 
 def add_cluster_options(parser: Parser) -> None:
@@ -66,6 +105,7 @@ def add_cluster_options(parser: Parser) -> None:
 
 
 def _take_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Separates the `--config.NAME=VALUE` options, which argparse cannot declare, from the other words."""
     rest, overrides, remaining = [], {}, iter(words)
     for word in remaining:
         if word.startswith("--config."):
@@ -76,11 +116,14 @@ def _take_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return rest, overrides
 
 
-def _log_to_stderr() -> None:
+def _set_up_output(level: int = logging.INFO) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A file's name need not be valid in the terminal's encoding.
     for name in ("rsnet", "cracks"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [logging.StreamHandler()], False
-        logger.setLevel(logging.INFO)
+        logger.setLevel(level)
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs tracebacks for what is reported in a line.
 
 

@@ -8,7 +8,6 @@ import json
 import os
 import uuid
 import zipfile
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from glob import escape
@@ -22,17 +21,16 @@ from rsnet.errors import RsnetError, raise_all
 PathLike = str | os.PathLike[str]
 # The version that each stored format is written in. Raise one when older releases could misread the new content.
 VERSIONS = {
-    "bundle": 1,
-    "checkpoint": 1,
+    "bundle": 2,
+    "checkpoint": 2,
     "grower": 1,
     "manifest": 1,
     "onnx": 1,
-    "result": 1,
+    "result": 2,
     "run": 1,
-    "scores": 1,
-    "split": 1,
+    "scores": 2,
+    "split": 2,
 }
-FORMAT_VERSION = VERSIONS["manifest"]
 THREADS = min(16, os.cpu_count() or 1)
 T = TypeVar("T")
 R = TypeVar("R")
@@ -54,13 +52,18 @@ def absolute(path: PathLike) -> epath.Path:
     return epath.Path(path if is_remote(path) else os.path.realpath(path))
 
 
+def cache_folder(name: str) -> epath.Path:
+    """Where rsnet keeps the things called `name`, which it can make again."""
+    return epath.Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "rsnet", name)
+
+
 def _store(path: PathLike) -> Any:
     """The fsspec file system that `epath` uses for a bucket. It retries the requests that fail for a passing reason."""
     return epath.backend.fsspec_backend.fs(path)
 
 
 @contextlib.contextmanager
-def _explained(path: object, action: str = "") -> Iterator[None]:
+def explained(path: object, action: str = "") -> Iterator[None]:
     """Turns a failed operation into a message. The clients of object stores raise many kinds of error."""
     try:
         yield
@@ -73,7 +76,7 @@ def _explained(path: object, action: str = "") -> Iterator[None]:
 
 def read_bytes(source: Source) -> bytes:
     """The whole content of a file or a record. Raises `RsnetError`, with its name, if it cannot be read."""
-    with _explained(source):
+    with explained(source):
         if isinstance(source, epath.Path) and is_remote(source):
             return _store(source).cat_file(str(source))  # This takes one request, and opening the file takes three.
         return source.read_bytes()
@@ -81,7 +84,7 @@ def read_bytes(source: Source) -> bytes:
 
 def write_bytes(path: epath.Path, content: bytes) -> None:
     """Writes a whole file, and makes its folder. The old content stays until the new one is complete."""
-    with _explained(path, "cannot write "):
+    with explained(path, "cannot write "):
         if is_remote(path):
             _store(path).pipe_file(str(path), content)  # An object appears only when its upload is complete.
             return
@@ -96,19 +99,32 @@ def write_bytes(path: epath.Path, content: bytes) -> None:
 
 def remove(path: epath.Path) -> None:
     """Deletes a file, if it exists. In a bucket, `unlink` would read the path as a pattern."""
-    with _explained(path, "cannot delete "), contextlib.suppress(FileNotFoundError):
+    with explained(path, "cannot delete "), contextlib.suppress(FileNotFoundError):
         if is_remote(path):
             _store(path).rm_file(str(path))
         else:
             path.unlink()
 
 
+def copy_files(paths: Iterable[epath.Path], source: epath.Path, target: epath.Path) -> None:
+    """Copies files that lie below the folder `source` to the same places below `target`, several at a time."""
+    map_all(lambda path: write_bytes(target / path.relative_to(source), read_bytes(path)), paths)
+
+
 def glob(folder: epath.Path, pattern: str) -> list[epath.Path]:
     """The sorted paths that match `pattern` in `folder`, whose own name may hold `[`, `*` or `?`."""
-    with _explained(folder):
+    with explained(folder):
         if is_remote(folder):
             _store(folder).invalidate_cache()  # Other processes may have written since the last listing.
         return sorted(epath.Path(escape(str(folder))).glob(pattern))
+
+
+def names_in(folder: epath.Path) -> set[str]:
+    """The names directly in `folder`, hidden ones too. There are none if it is not a folder."""
+    with explained(folder):
+        if is_remote(folder):
+            _store(folder).invalidate_cache()
+        return {path.name for path in folder.iterdir()} if folder.is_dir() else set()
 
 
 def walk(folder: epath.Path) -> list[epath.Path]:
@@ -116,7 +132,7 @@ def walk(folder: epath.Path) -> list[epath.Path]:
     if not is_remote(folder):
         return sorted(_walk_disk(folder, frozenset())) if folder.is_dir() else []
     scheme = str(folder).partition("://")[0]
-    with _explained(folder):
+    with explained(folder):
         _store(folder).invalidate_cache()
         # Some tools store an empty object whose name ends in a slash, to stand for a folder.
         names = [name for name in _store(folder).find(str(folder)) if not name.endswith("/")]
@@ -127,7 +143,7 @@ def _walk_disk(folder: epath.Path, above: frozenset[epath.Path]) -> Iterator[epa
     real = absolute(folder)
     if any(inner.is_relative_to(real) for inner in above):
         return
-    with _explained(folder):
+    with explained(folder):
         paths = list(folder.iterdir())
     for path in paths:
         yield from _walk_disk(path, above | {real}) if path.is_dir() else [path]
@@ -151,13 +167,15 @@ def check_stamp(kind: str, content: Any, origin: object) -> dict[str, Any]:
 
 
 def write_json(path: epath.Path, kind: str, content: Mapping[str, Any], indent: int | None = 1) -> None:
+    """Writes a JSON object, stamped as a `kind`."""
     write_bytes(path, json.dumps(stamp(kind, content), indent=indent).encode() + b"\n")
 
 
 def read_json(path: epath.Path, kind: str) -> dict[str, Any]:
+    """Reads what `write_json` wrote, and checks its stamp."""
     try:
         return check_stamp(kind, json.loads(read_bytes(path)), path)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise RsnetError(f"{path}: damaged ({error})") from error
 
 
@@ -197,9 +215,24 @@ def write_arrays(path: epath.Path, kind: str, header: Mapping[str, Any], arrays:
 
 
 def read_arrays(path: epath.Path, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Never unpickles, so a file cannot run code."""
+    """The header and the arrays that `write_arrays` wrote. Never unpickles, so a file cannot run code."""
+    content = read_bytes(path)
     try:
-        arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(read_bytes(path)), allow_pickle=False))
-        return check_stamp(kind, json.loads(arrays.pop("header").tobytes()), path), arrays
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            members = archive.infolist()
+            is_compressed = any(member.compress_type != zipfile.ZIP_STORED for member in members)
+            if is_compressed or sum(member.compress_size for member in members) > len(content):
+                raise ValueError("its arrays are compressed, or larger than the file")
+            arrays = {member.filename.removesuffix(".npy"): _parse_array(archive.read(member)) for member in members}
+        header = json.loads(arrays.pop("header").tobytes())
+    except Exception as error:  # The zip, array and JSON parsers raise many kinds, by where the damage lies.
         raise RsnetError(f"{path}: not an rsnet {kind} file, or damaged ({error})") from error
+    return check_stamp(kind, header, path), arrays
+
+
+def _parse_array(content: bytes) -> np.ndarray:
+    """Reads an `.npy` file. `np.load` would first allocate whatever size its header claims."""
+    stream = io.BytesIO(content)
+    np.lib.format.read_magic(stream)
+    shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+    return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape, order="F" if is_fortran else "C").copy()

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import psutil
 from etils import epath
 
+from rsnet import exits
 from rsnet.errors import InUseError, RsnetError
 from rsnet.runtime import files
 
@@ -19,6 +20,8 @@ _EXPIRE_SECONDS = 90
 
 
 class Workdir:
+    """The paths in a run directory, on a disk or in a bucket."""
+
     def __init__(self, root: files.PathLike) -> None:
         self.root = epath.Path(root)
         self.run = self.root / "run.json"
@@ -34,6 +37,7 @@ class Workdir:
         self._leases = self.root / ".leases"
 
     def evaluation(self, name: str) -> epath.Path:
+        """The folder for the scores on the data set called `name`."""
         return self.root / "evaluation" / name
 
     def runs_below(self, depth: int = 1) -> list["Workdir"]:
@@ -68,18 +72,23 @@ class Workdir:
                 with contextlib.suppress(RsnetError):  # A full disk is reported by the run's own next write.
                     announce()
 
-        announce()
-        renewer = threading.Thread(target=keep_renewing, daemon=True)
-        renewer.start()
-        try:
-            for path in files.glob(self._leases, "*.json"):
-                if path != own:
-                    self._clear_if_dead(path)
-            yield
-        finally:
+        def release() -> None:
             released.set()
             renewer.join()
             files.remove(own)
+
+        renewer = threading.Thread(target=keep_renewing, daemon=True)
+        renewer.start()
+        # A pre-empted run must let go, or its successor on another host would be refused.
+        with exits.before_exit(release):
+            try:
+                announce()
+                for path in files.glob(self._leases, "*.json"):
+                    if path.name != own.name:
+                        self._clear_if_dead(path)
+                yield
+            finally:
+                release()
 
     def _clear_if_dead(self, path: epath.Path) -> None:
         try:

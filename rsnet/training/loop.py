@@ -6,21 +6,19 @@ import dataclasses
 import functools
 import logging
 import math
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 from clu import metrics as clu_metrics
-from flax import serialization
 from jaxtyping import Array, PyTree
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from rsnet import parallel
+from rsnet import exits, parallel
 from rsnet.errors import InterruptedRunError, RsnetError
 from rsnet.runtime import checkpoints
 from rsnet.runtime.checkpoints import Checkpoint
@@ -35,12 +33,24 @@ _PROFILED_CALLS = range(2, 5)
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    step: Step  # Runs on each device. Equal steps share compiled code, so make it a frozen dataclass.
-    init: Callable[[], PyTree]  # The first state: a dict whose "variables" are the weights worth keeping.
-    batches: Callable[[int], Iterator[PyTree]]  # From a given step on, with the axes (device, step in call, ...).
-    validate: Callable[[PyTree, int], dict[str, float]]  # Scores weights at a step; the highest "dice" is kept.
-    upgrade: Callable[[PyTree], PyTree] = lambda state: state  # Brings an older release's state up to date.
-    upgrade_variables: Callable[[PyTree], PyTree] = lambda variables: variables  # The same, for its best weights.
+    """What the loop needs to train a model.
+
+    Attributes:
+        step: Takes a state and one device's batch, and gives the next state and scalar metrics. Equal steps share
+            their compiled code, so make it a frozen dataclass.
+        init: Gives the first state, a dict whose "variables" are the weights worth keeping.
+        batches: Gives the batches from a step on, with the leading axes (local device, step in call).
+        validate: Scores the weights of a step. Those with the highest "dice" are kept.
+        upgrade: Brings a state that an older release saved up to date.
+        upgrade_variables: Does the same for its best weights.
+    """
+
+    step: Step
+    init: Callable[[], PyTree]
+    batches: Callable[[int], Iterator[PyTree]]
+    validate: Callable[[PyTree, int], Mapping[str, float | None]]
+    upgrade: Callable[[PyTree], PyTree] = lambda state: state
+    upgrade_variables: Callable[[PyTree], PyTree] = lambda variables: variables
 
 
 def steps_per_call(settings: ConfigDict) -> int:
@@ -49,6 +59,7 @@ def steps_per_call(settings: ConfigDict) -> int:
 
 
 def steps_in(batches: PyTree) -> int:
+    """The number of steps in one call's batches."""
     return jax.tree.leaves(batches)[0].shape[1]
 
 
@@ -67,136 +78,179 @@ def compile_steps(step: Step) -> Callable[[PyTree, PyTree], tuple[PyTree, PyTree
 
 
 def fit(task: Task, settings: ConfigDict, workdir: Workdir) -> Checkpoint:
-    """Trains to `settings.steps`, from the run's newest checkpoint if it has one."""
-    progress = parallel.on_lead(lambda: checkpoints.restore(workdir.checkpoints))
-    if progress is None:
-        progress = Checkpoint(0, jax.device_get(task.init()))
-    elif progress.step < settings.steps:
-        log.info("resuming from step %d", progress.step)
-        progress.state = serialization.from_state_dict(
-            task.init(), serialization.to_state_dict(task.upgrade(progress.state))
-        )
-    if progress.best:
-        progress.best = task.upgrade_variables(progress.best)
-    if progress.step < settings.steps:
-        batches = task.batches(progress.step)
-        with _deferred_signals() as stop, contextlib.ExitStack() as cleanup:
-            logs = (
-                cleanup.enter_context(contextlib.closing(Logs(workdir, progress.step))) if parallel.is_lead() else None
-            )
-            _train(task, batches, settings, workdir, progress, logs, stop)
-    if parallel.is_lead():
-        draw_curves(workdir, progress.history)
+    """Trains to `settings.steps`, from the run's newest checkpoint if it has one.
+
+    Args:
+        task: The model's side of training.
+        settings: A config's `train` section.
+        workdir: Where the checkpoints and logs go.
+
+    Returns:
+        The last checkpoint, which also holds the best weights.
+
+    Raises:
+        InterruptedRunError: A signal stopped the run, and its state is saved.
+    """
+    progress = _start(task, workdir)
+    if progress.step < settings.steps or progress.is_validation_due:
+        if progress.step:
+            log.info("resuming from step %d", progress.step)
+        progress = _Run(task, settings, workdir, progress).train()
+    parallel.on_lead(lambda: draw_curves(workdir, progress.history))
     return progress
 
 
-def _train(
-    task: Task,
-    batches: Iterator[PyTree],
-    settings: ConfigDict,
-    workdir: Workdir,
-    progress: Checkpoint,
-    logs: Logs | None,
-    stop: threading.Event,
-) -> None:
-    run, state = compile_steps(task.step), parallel.replicate(progress.state)
-    last = settings.steps
-    pending: list[PyTree] = []
-    saved_at = timed_from = time.monotonic()
-    bar = tqdm(total=last, initial=progress.step, unit="step", disable=not parallel.is_lead() or None, leave=False)
-    with bar, contextlib.closing(batches):  # type: ignore[type-var]
-        for batch in _profiled(batches, workdir) if settings.profile else batches:
-            state, averages = run(state, batch)
-            pending.append(averages)
-            # Waiting on an older call bounds the queue, and so the delay after a signal, without idling the device.
-            jax.block_until_ready(pending[-_CALLS_IN_FLIGHT - 1 : -_CALLS_IN_FLIGHT])
-            before, step = progress.step, progress.step + steps_in(batch)
-            progress.step = step
-            bar.update(step - before)
-            must_validate = step * settings.validations // last > before * settings.validations // last
-            must_log = must_validate or step // settings.log_every > before // settings.log_every
-            if not (must_log or (stop.is_set() and not parallel.has_peers())):
-                continue
+def _start(task: Task, workdir: Workdir) -> Checkpoint:
+    stored = parallel.on_lead(lambda: checkpoints.restore(workdir.checkpoints))
+    if stored is None:
+        return Checkpoint(0, task.init())
+    state = checkpoints.fill(task.init(), task.upgrade(stored.state))
+    return dataclasses.replace(stored, state=state, best=stored.best and task.upgrade_variables(stored.best))
 
-            row = {"step": step} | _averages(pending)
-            row["seconds"] = time.monotonic() - timed_from
-            pending.clear()
-            # Hosts get signals at different steps, so they agree on one here.
-            must_stop = any(parallel.gather(stop.is_set())) and step < last
-            must_save = must_stop or step == last or time.monotonic() - saved_at >= settings.save_seconds
-            if must_validate or must_save:
-                progress.state = parallel.unreplicate(state)
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((row, progress.state if must_save else ()))):
-                raise RsnetError(
-                    f"the loss became NaN or infinite by step {step}; any earlier checkpoint in {workdir.root} is kept."
-                    " Try a lower train.learning_rate, in a new workdir"
-                )
-            if must_validate:
-                row |= _validate(task, progress)
-                if bar.disable and parallel.is_lead():
-                    log.info("step %d of %d: %s", step, last, _brief(row))
-            progress.history.append(row)
-            bar.set_postfix_str(_brief(row | {"best/dice": progress.best_scores.get("dice")}))
-            if logs:
-                logs.write(progress.history, flush=must_save)
-            if logs and must_save:
-                checkpoints.save(workdir.checkpoints, progress)
-                saved_at = time.monotonic()
-            if must_stop:
-                parallel.gather(None)  # No process leaves before the lead has saved.
-                raise InterruptedRunError(f"stopped and saved at step {step}; repeat the command to go on")
+
+class _Run:
+    """One stretch of training, until the last step or a signal.
+
+    Every process takes the same branches, since each waits for the others in its collectives. Whatever depends on
+    one process's signals or clock therefore goes through `parallel.any_process`.
+    """
+
+    def __init__(self, task: Task, settings: ConfigDict, workdir: Workdir, progress: Checkpoint) -> None:
+        self._task, self._settings, self._workdir = task, settings, workdir
+        # The latest state that was copied to the host. It is replaced and never changed, so any thread may save it.
+        self._progress = self._saved = progress
+        self._saving = threading.Lock()
+        self._saved_at = time.monotonic()
+        self._history = list(progress.history)
+        self._stop = threading.Event()
+        self._logs = Logs(workdir, progress.history, progress.step) if parallel.is_lead() else None
+
+    def train(self) -> Checkpoint:
+        with contextlib.ExitStack() as cleanup:
+            if self._logs:
+                cleanup.callback(self._logs.close)
+                cleanup.enter_context(exits.before_exit(self._save))
+            if self._progress.is_validation_due:
+                self._validate()
+            if self._progress.step < self._settings.steps:
+                self._take_steps(cleanup)
+            parallel.on_lead(self._save)
+            must_stop = self._progress.step < self._settings.steps or parallel.any_process(self._stop.is_set())
+        # A signal during the last step counts too, so that a sweep does not go on to its next run.
+        if must_stop or self._stop.is_set():
+            raise InterruptedRunError(f"stopped and saved at step {self._progress.step}; repeat the command to go on")
+        return self._progress
+
+    def _take_steps(self, cleanup: contextlib.ExitStack) -> None:
+        settings, first, step = self._settings, self._progress.step, self._progress.step
+        run, state = compile_steps(self._task.step), parallel.replicate(self._progress.state)
+        batches = cleanup.enter_context(contextlib.closing(self._task.batches(step)))  # type: ignore[type-var]
+        if settings.profile and self._logs:
+            batches = cleanup.enter_context(contextlib.closing(_profiled(batches, str(self._logs.events))))
+        bar = tqdm(total=settings.steps, initial=step, unit="step", disable=None if self._logs else True, leave=False)
+        cleanup.enter_context(bar)
+        # Hosts get signals at different steps, so they vote. Reading an older vote keeps the devices busy.
+        votes: collections.deque[Any] = collections.deque(maxlen=1 + _CALLS_IN_FLIGHT * parallel.has_peers())
+        unlogged, timed_from = [], time.monotonic()
+
+        for batch in batches:
+            state, averages = run(state, batch)
+            if step == first:  # Until the first call has compiled there is nothing to save, so no signal need wait.
+                cleanup.enter_context(exits.deferred_signals(self._stop))
+            before, step = step, step + steps_in(batch)
+            bar.update(step - before)
+            unlogged.append(averages)
+            if len(unlogged) > _CALLS_IN_FLIGHT:  # A short queue of calls keeps the delay after a signal short.
+                jax.block_until_ready(unlogged[-1 - _CALLS_IN_FLIGHT])
+            votes.append(parallel.any_process(self._stop.is_set()))
+
+            must_end = bool(votes[0]) or step == settings.steps
+            must_validate = _crosses(before, step, settings.validations, settings.steps)
+            if not (must_end or must_validate or _crosses(before, step, 1, settings.log_every)):
+                continue
+            row = {"step": step} | _merge(unlogged) | {"seconds": time.monotonic() - timed_from}
+            self._refuse_divergence(row, step)
+            self._history.append(row)
+            unlogged.clear()
+
+            is_save_due = parallel.is_lead() and time.monotonic() - self._saved_at >= settings.save_seconds
+            must_save = bool(parallel.any_process(is_save_due))
+            if must_end or must_validate or must_save:
+                self._copy_to_host(state, step, must_validate)
+            # This vote also tells each process that the lead holds a copy to save, should a signal end them all.
+            if must_validate and not parallel.any_process(self._stop.is_set()):
+                with exits.prompt_signals():
+                    self._validate()
+                if bar.disable:
+                    log.info("step %d of %d: %s", step, settings.steps, _brief(self._history[-1]))
+            if must_end or self._progress.is_validation_due:
+                return
+            bar.set_postfix_str(_brief(self._history[-1] | {"best/dice": self._progress.best_scores.get("dice")}))
+            if must_save:
+                parallel.on_lead(self._save)
+            elif self._logs:
+                with self._saving:
+                    self._logs.update(self._history)
             timed_from = time.monotonic()
 
+    def _copy_to_host(self, state: PyTree, step: int, is_validation_due: bool) -> None:
+        state = parallel.unreplicate(state)
+        self._refuse_divergence(state["variables"], step)
+        self._progress = dataclasses.replace(
+            self._progress, step=step, state=state, history=list(self._history), is_validation_due=is_validation_due
+        )
 
-def _averages(calls: list[PyTree]) -> dict[str, float]:
-    by_name = collections.defaultdict(list)
-    for averages in parallel.unreplicate(calls):
-        for name, average in averages.items():
-            by_name[f"train/{name}"].append(average)
-    merged = {name: functools.reduce(clu_metrics.Average.merge, parts) for name, parts in by_name.items()}
-    return {name: float(average.compute()) for name, average in merged.items()}
+    def _refuse_divergence(self, values: PyTree, step: int) -> None:
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
+            raise RsnetError(
+                f"the loss became NaN or infinite by step {step}; any earlier checkpoint in {self._workdir.root} is"
+                " kept. Try a lower train.learning_rate, in a new workdir"
+            )
+
+    def _validate(self) -> None:
+        progress, started = self._progress, time.monotonic()
+        variables = progress.state["variables"]
+        given = self._task.validate(variables, progress.step)
+        scores = {name: float(value) for name, value in given.items() if value is not None and not math.isnan(value)}
+        # Weights without a Dice never displace weights with one. If there never is one, the latest are kept.
+        if scores.get("dice", -math.inf) >= progress.best_scores.get("dice", -math.inf):
+            progress = dataclasses.replace(progress, best=variables, best_scores=scores | {"step": progress.step})
+        row = {f"val/{name}": value for name, value in scores.items()}
+        self._history[-1] = self._history[-1] | row | {"validation_seconds": time.monotonic() - started}
+        self._progress = dataclasses.replace(progress, history=list(self._history), is_validation_due=False)
+
+    def _save(self) -> None:
+        """Saves the host's copy, if it is new. Only the lead calls this."""
+        with self._saving:
+            progress = self._progress
+            if self._logs and progress is not self._saved:
+                self._logs.flush(progress.history)
+                checkpoints.save(self._workdir.checkpoints, progress)
+                self._saved, self._saved_at = progress, time.monotonic()
 
 
-def _validate(task: Task, progress: Checkpoint) -> dict[str, float]:
-    """Without validation scores, the latest weights count as the best."""
-    started = time.monotonic()
-    scores = task.validate(progress.state["variables"], progress.step)
-    if scores.get("dice", math.inf) >= progress.best_scores.get("dice", -math.inf):
-        progress.best, progress.best_scores = progress.state["variables"], scores | {"step": progress.step}
-    return {f"val/{name}": value for name, value in scores.items()} | {"validation_seconds": time.monotonic() - started}
+def _crosses(before: int, after: int, times: int, period: int) -> bool:
+    """Whether something that happens `times` times in every `period` steps falls after `before`, up to `after`."""
+    return after * times // period > before * times // period
+
+
+def _merge(calls: list[PyTree]) -> dict[str, float]:
+    """Each metric's mean over several calls."""
+    calls = parallel.unreplicate(calls)
+    merged = {name: functools.reduce(clu_metrics.Average.merge, [call[name] for call in calls]) for name in calls[0]}
+    return {f"train/{name}": float(average.compute()) for name, average in merged.items()}
 
 
 def _brief(row: dict[str, Any]) -> str:
     return ", ".join(f"{name} {value:.3f}" for name, value in row.items() if "/" in name and value is not None)
 
 
-def _profiled(batches: Iterator[PyTree], workdir: Workdir) -> Iterator[PyTree]:
-    """Traces a few calls, after the one that compiles."""
+def _profiled(batches: Iterator[PyTree], folder: str) -> Any:
+    """Yields the batches, and traces a few calls after the one that compiles."""
     with contextlib.ExitStack() as trace:
         for index, batch in enumerate(batches):
             if index == _PROFILED_CALLS.start:
-                trace.enter_context(jax.profiler.trace(str(workdir.events)))
+                trace.enter_context(jax.profiler.trace(folder))
             elif index == _PROFILED_CALLS.stop + _CALLS_IN_FLIGHT:
                 trace.close()
             yield batch
-
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[threading.Event]:
-    """Turns SIGTERM and Ctrl-C into a request to stop. A second Ctrl-C acts at once."""
-    stop = threading.Event()
-
-    def request_stop(number: int, _frame: object) -> None:
-        if stop.is_set() and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        stop.set()
-
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, request_stop) for number in numbers}
-    try:
-        yield stop
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-    if stop.is_set() and not parallel.has_peers():  # It came during the last step; a sweep must not go on.
-        raise InterruptedRunError("stopped after the last step, which is saved")
