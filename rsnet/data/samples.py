@@ -7,9 +7,9 @@ from rsnet.runtime import files
 
 SPLITS = ("train", "val", "test")
 SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "tr"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing", "ts"), "test"),
+    **dict.fromkeys(("train", "training", "trainval", "tr"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "ts", "holdout", "heldout", "eval", "evaluation"), "test"),
 }
 
 

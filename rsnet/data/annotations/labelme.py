@@ -1,0 +1,93 @@
+"""LabelMe's JSON: one file for each photo. AnyLabeling writes the same."""
+
+import base64
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from etils import epath
+from jaxtyping import Bool
+from PIL import Image, ImageDraw
+
+from rsnet.data import images
+from rsnet.data.annotations import outlines, shapes
+from rsnet.data.annotations.shapes import Annotation, Brush, Points, Shape
+
+_POINT_RADIUS = 5
+
+
+class _Embedded(NamedTuple):
+    """A picture inside the JSON."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return "its embedded mask"
+
+    def read_bytes(self) -> bytes:
+        return base64.b64decode(self.text)
+
+
+def parse(path: epath.Path, record: dict[str, Any]) -> list[Annotation]:
+    """The file's own name comes before `imagePath`, which goes stale when a photo and its JSON are renamed together."""
+    stated = str(record.get("imagePath") or "").replace("\\", "/").rpartition("/")[2]
+    size = shapes.size(record.get("imageHeight"), record.get("imageWidth"))
+    return [Annotation(path, "LabelMe", (path.name, stated), list(map(_shape, record["shapes"])), size)]
+
+
+def _shape(record: dict[str, Any]) -> Shape:
+    name, kind = shapes.class_name(record["label"]), record.get("shape_type") or "polygon"
+    corners = shapes.points(record["points"])
+    if kind == "mask":
+        return Shape(name, _paste, (_Embedded(record["mask"]), *map(int, corners[0])))
+    if kind == "rectangle":
+        return Shape(name, shapes.fill_with_edge, (shapes.box(*corners.min(axis=0), *corners.max(axis=0)),))
+    if kind in ("circle", "point"):
+        radius = np.linalg.norm(corners[1] - corners[0]) if kind == "circle" else _POINT_RADIUS
+        return Shape(name, _fill_circle, (corners[0], radius))
+    if kind in ("line", "linestrip"):
+        return Shape(name, shapes.stroke, (corners,))
+    if kind in ("polygon", "rotation", "oriented_rectangle"):
+        return Shape(name, shapes.fill_with_edge, (corners,))
+    raise ValueError(f"the shape type {kind!r} is not known")
+
+
+def _fill_circle(brush: Brush, centre: Points, radius: float) -> None:
+    ImageDraw.Draw(brush.canvas).ellipse([*(centre - radius), *(centre + radius)], outline=brush.ink, fill=brush.ink)
+
+
+def _paste(brush: Brush, picture: _Embedded, left: int, top: int) -> None:
+    shapes.paste(brush, np.atleast_3d(images.decode(picture).pixels)[..., 0] != 0, left, top)
+
+
+def encode(masks: Mapping[str, Bool[np.ndarray, "h w"]], image_path: str) -> bytes:
+    """A LabelMe file whose polygons give exactly these masks.
+
+    Args:
+        masks: Each class's mask, by its name.
+        image_path: The photo's path, relative to the folder that the file will be in.
+    """
+    height, width = next(iter(masks.values())).shape
+    found = [
+        {"label": name, **_describe(piece), "group_id": None, "description": "", "flags": {}}
+        for name, mask in masks.items()
+        for piece in outlines.pieces(mask)
+    ]
+    record = {"version": "5.4.1", "flags": {}, "shapes": found, "imagePath": image_path, "imageData": None}
+    return json.dumps(record | {"imageHeight": height, "imageWidth": width}).encode()
+
+
+def _describe(piece: outlines.Piece) -> dict[str, Any]:
+    # LabelMe fills the pixels on a polygon's edge too, so the outline moves onto the piece's own pixels.
+    lower, upper = np.floor(piece.outline).astype(int), np.ceil(piece.outline).astype(int)
+    corners = outlines.corners_only(np.where(piece.mask[lower[:, 1], lower[:, 0], None], lower, upper))
+    corners = np.pad(corners, ((0, max(3 - len(corners), 0)), (0, 0)), "edge")  # LabelMe wants three points.
+    canvas = Image.new("L", piece.mask.shape[::-1])
+    shapes.fill_with_edge(Brush(canvas, 1, 0), corners)
+    if np.array_equal(canvas, piece.mask):
+        return {"shape_type": "polygon", "points": (corners + piece.corner).tolist()}
+    # Pillow's filling is not exact where many edges meet in one pixel. LabelMe can also hold the pixels themselves.
+    inner = piece.mask[1:-1, 1:-1]
+    ends = np.add([(1, 1), inner.shape[::-1]], piece.corner).tolist()
+    return {"shape_type": "mask", "points": ends, "mask": base64.b64encode(images.encode(inner)).decode()}

@@ -1,0 +1,145 @@
+"""Tells photos from masks by their pixels, and decodes only a few files of each kind to do so."""
+
+import collections
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from rsnet.data import images, naming
+from rsnet.data.pairing.entries import Entry
+from rsnet.errors import RsnetError
+from rsnet.runtime import files
+
+_SIDE = 384  # Pixels are sampled on a grid of about this size.
+_MASK_VALUES = 16
+T = TypeVar("T")
+
+
+class Look(NamedTuple):
+    """A first impression of one file."""
+
+    is_mask: bool | None  # None for a blank frame, which may be either.
+    share: float  # Of the bright pixels.
+    is_disc: bool
+    sides: tuple[int, ...]  # Sorted, since a mask may lack its photo's EXIF rotation.
+
+
+class Inspector:
+    """Looks at files, and at each only once."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Entry, Look | None] = {}
+
+    def look(self, entries: Sequence[Entry]) -> list[Look]:
+        """The looks of those entries that can be read. Opening the set names the others."""
+        new = [entry for entry in dict.fromkeys(entries) if entry not in self._seen]
+        for entry, outcome in zip(new, files.map_ahead(_look, new), strict=True):
+            self._seen[entry] = None if isinstance(outcome, RsnetError) else outcome
+        return [look for entry in entries if (look := self._seen[entry])]
+
+    def masks_among(self, entries: Sequence[Entry]) -> set[Entry]:
+        """The entries that hold masks. Files with the same kind of name are alike if a few of them are."""
+        kinds = _by_kind_of_name(entries)
+        self.look([entry for kind in kinds for entry in few(kind)])
+        found = set()
+        for kind in kinds:
+            verdicts = self._verdicts(few(kind))
+            if len(verdicts) == 1:
+                found.update(kind if verdicts == {True} else ())
+                continue
+            verdicts = self._verdicts(kind)
+            for entry in kind:
+                own = self._verdicts([entry]) or verdicts
+                if own == {True} or (len(own) != 1 and self._seems_mask_by_name(entry)):
+                    found.add(entry)
+        return found
+
+    def _verdicts(self, entries: Sequence[Entry]) -> set[bool]:
+        return {look.is_mask for look in self.look(entries) if look.is_mask is not None}
+
+    def _seems_mask_by_name(self, entry: Entry) -> bool:
+        """For a file that is blank or damaged."""
+        if (named := is_named_mask(entry)) is not None:
+            return named
+        return any(look.share == 0 for look in self.look([entry])) and entry.extension not in (".jpg", ".jpeg")
+
+
+def is_named_mask(entry: Entry) -> bool | None:
+    """Whether the file's name, or else its nearest telling folder, calls it a mask (True) or a photo (False)."""
+    if naming.has_word(entry.stem, naming.LABEL_WORDS | naming.FOV_WORDS):
+        return True
+    for folder in map(" ".join, map(naming.folder_words, reversed(entry.folders))):
+        if naming.has_word(folder, naming.LABEL_WORDS | naming.FOV_WORDS):
+            return True
+        if naming.has_word(folder, naming.PHOTO_WORDS):
+            return False
+    return None
+
+
+def few(items: Sequence[T]) -> list[T]:
+    """The first two, which differ where kinds alternate, and the last. A short sequence is taken whole."""
+    return list(items) if len(items) <= 4 else [items[0], items[1], items[-1]]
+
+
+def _by_kind_of_name(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """Groups the files whose paths differ only in their numbers and in rare words."""
+    words = [re.findall(r"[^\W_]+|/", entry.relative.lower()) for entry in entries]
+    counts = collections.Counter(word for path in words for word in set(path))
+    # A folder of many files, such as `0/` beside `1/`, is a kind of its own even if its name is a number.
+    sizes = collections.Counter(entry.folders for entry in entries)
+    kinds = collections.defaultdict(list)
+    for entry, path in zip(entries, words, strict=True):
+        shape = tuple(word if counts[word] > 2 and not word.isdigit() else "*" for word in path)
+        kinds[shape, entry.extension, sizes[entry.folders] > 8 and entry.folders].append(entry)
+    return list(kinds.values())
+
+
+def _look(entry: Entry) -> Look:
+    decoded = images.decode(entry.source)
+    sides = decoded.pixels.shape[:2]
+    pixels = decoded.pixels[:: -(-sides[0] // _SIDE), :: -(-sides[1] // _SIDE)]
+    colours = np.atleast_3d(pixels if decoded.palette is None else decoded.palette[pixels]).astype(np.float32)
+    colours = np.nan_to_num(colours, posinf=0, neginf=0)
+    brightness = colours[..., :3].max(axis=2)
+    if colours.shape[2] in (2, 4) and np.ptp(colours[..., -1]):  # What is transparent is background.
+        brightness = (brightness + 1) * colours[..., -1] / colours[..., -1].max()
+    low, high = float(brightness.min()), float(brightness.max())
+    if not np.ptp(colours, axis=(0, 1)).any():
+        return Look(None, float(high >= 16 or high == 1), False, tuple(sorted(sides)))
+    bright = brightness > (low + high) / 2
+    is_mask = _is_flat(colours.sum(axis=2), decoded.is_lossy) or _has_two_levels(brightness, low, high)
+    return Look(is_mask, float(bright.mean()), is_mask and _is_disc(bright), tuple(sorted(sides)))
+
+
+def _is_flat(values: np.ndarray, is_lossy: bool) -> bool:
+    """Whether there are few values, or areas of one value as instance ids make them. A photo has noise everywhere."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if is_lossy or len(distinct) <= _MASK_VALUES:
+        return not is_lossy
+    is_drawn = values[:, 1:] != distinct[counts.argmax()]
+    is_repeat = (values[:, 1:] == values[:, :-1])[is_drawn]
+    return bool(is_repeat.size) and bool(is_repeat.mean() > 0.8 or (is_drawn.mean() < 0.2 and is_repeat.mean() > 0.3))
+
+
+def _has_two_levels(brightness: np.ndarray, low: float, high: float) -> bool:
+    """Whether nearly all pixels lie at the two ends of the range, as with soft edges, JPEG or probabilities."""
+    level = (brightness - low) / max(high - low, 1e-9)
+    has_plain_ground = max(np.mean(level < 0.02), np.mean(level > 0.98)) > 0.4
+    return bool(has_plain_ground and np.mean((level > 0.15) & (level < 0.85)) < min(0.12, np.mean(level > 0.15) * 0.75))
+
+
+def _is_disc(bright: np.ndarray) -> bool:
+    """Whether the bright part is one large ellipse, perhaps cut by the frame, as a field of view is."""
+    if not 0.3 < bright.mean() < 0.995 or bright[:: len(bright) - 1 or 1, :: bright.shape[1] - 1 or 1].any():
+        return False
+    rim = np.argwhere(bright[1:, 1:] != bright[:-1, :-1]) / np.array(bright.shape)
+    if len(rim) < 16:
+        return False
+    # An ellipse with upright axes is where a quadratic in y and x is constant.
+    terms = np.c_[(rim - 0.5) ** 2, rim - 0.5]
+    weights = np.linalg.lstsq(terms, np.ones(len(rim)))[0]
+    grid = np.moveaxis(np.indices(bright.shape), 0, 2) / np.array(bright.shape) - 0.5
+    inside = np.concatenate([grid**2, grid], axis=2) @ weights < 1
+    return bool(np.mean(inside != bright) < 0.06)

@@ -1,0 +1,111 @@
+"""Applies the files that give photos' splits and subjects: `ImageSets/*.txt`, `splits.json` and tables of metadata."""
+
+import collections
+import dataclasses
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from etils import epath
+
+from rsnet.data import lists, naming
+from rsnet.data.pairing import entries
+from rsnet.data.samples import Listing
+from rsnet.errors import RsnetError
+from rsnet.runtime import files
+
+_Claim = tuple[str, str | None, str | None]  # A photo's name, its split and its group.
+
+
+def apply(listing: Listing, paths: Sequence[epath.Path]) -> set[str]:
+    """Gives the samples the splits and groups that any of these files state.
+
+    Returns:
+        The folded stems of all the photos that the lists of splits name.
+    """
+    by_stem = collections.defaultdict(list)
+    for index, sample in enumerate(listing.samples):
+        by_stem[naming.fold(naming.stem(sample.name.rpartition("/")[2]))].append(index)
+    stated: dict[int, tuple[str, epath.Path]] = {}
+    listed = set()
+    for path in _lists_among(paths):
+        claims, problems = _read(path)
+        used = 0
+        for name, split, group in claims:
+            stem, indices = _look_up(name, path, by_stem, listing)
+            if split:
+                listed.add(stem)
+            if len(indices) > 1:
+                problems.append(
+                    f"{path}: {name} could be {entries.examples([listing.samples[i].name for i in indices])}"
+                )
+            for index in indices[:1]:
+                sample, used = listing.samples[index], used + 1
+                if split and stated.setdefault(index, (split, path))[0] != split:
+                    problems.append(
+                        f"{path}: puts {name} in {split}, but {stated[index][1]} puts it in {stated[index][0]}"
+                    )
+                # A list may take validation photos from a `train` folder, but a `test` folder's stay held out.
+                split = "test" if sample.split == "test" and split == "train" else split
+                listing.samples[index] = dataclasses.replace(
+                    sample, split=split or sample.split, group=group or sample.group
+                )
+        if used:
+            what = [word for word, column in (("splits", 1), ("groups", 2)) if any(claim[column] for claim in claims)]
+            listing.problems += problems[:10]
+            listing.rule += [f"{path}: {' and '.join(what)} ({used})"] if what else []
+        elif any(split for _, split, _ in claims):
+            listing.notes.append(f"{path}: names none of the labelled photos, so its split is not used")
+    if stated and (missing := [sample.name for sample in listing.samples if not sample.split]):
+        listing.notes.append(f"{entries.examples(missing)}: in no list of a split, so free to train on")
+    return listed if stated else set()
+
+
+def _lists_among(paths: Sequence[epath.Path]) -> list[epath.Path]:
+    found = [path for path in paths if path.name.lower().endswith((".csv", ".tsv"))]
+    found += [path for path in paths if re.fullmatch(r".*splits?.*\.json", path.name.lower())]
+    texts = [path for path in paths if path.name.lower().endswith((".txt", ".lst")) and _split_of(path)]
+    # Pascal VOC keeps lists for other tasks beside those for segmentation, and `trainval` repeats two others.
+    texts = [path for path in texts if path.parent.name.lower() == "segmentation"] or texts
+    with_val = {path.parent for path in texts if _split_of(path) == "val"}
+    return found + [
+        path for path in texts if "trainval" not in naming.squeeze(path.stem) or path.parent not in with_val
+    ]
+
+
+def _split_of(path: epath.Path) -> str | None:
+    if re.search(r"\d$", path.stem) and not re.search(r"[a-z]\d{4}$", path.stem):
+        return None  # `train_7.txt` is a YOLO label or one fold of several, whereas `train2017.txt` is a list.
+    return naming.folder_split(path.stem) or naming.mentioned_split(path.stem)
+
+
+def _read(path: epath.Path) -> tuple[list[_Claim], list[str]]:
+    """What a file states, and what is wrong with it. That matters only if it turns out to be about the photos."""
+    try:
+        if path.suffix.lower() == ".json":
+            return list(_from_json(json.loads(files.read_bytes(path)))), []
+        if path.suffix.lower() in (".csv", ".tsv") and (table := lists.read_table(path)):
+            return [(row.image, row.split or _split_of(path), row.group) for row in table.rows], table.problems
+        split = _split_of(path)
+        lines = files.read_bytes(path).decode("utf-8-sig", errors="replace").splitlines() if split else []
+        return [(line.strip(), split, None) for line in lines if line.strip()], []
+    except (RsnetError, ValueError, RecursionError):
+        return [("", _split_of(path), None)], []
+
+
+def _from_json(content: object) -> Iterator[_Claim]:
+    for key, names in content.items() if isinstance(content, dict) else ():
+        if isinstance(names, list) and (split := naming.folder_split(key) or naming.mentioned_split(key)):
+            yield from ((str(name), split, None) for name in names if isinstance(name, str | int))
+
+
+def _look_up(line: str, origin: epath.Path, by_stem: dict[str, list[int]], listing: Listing) -> tuple[str, list[int]]:
+    """The stem and the samples that a line names: by a stem, by a path, or by the first of several fields."""
+    for text in (line, re.split(r"[\s,;]", line)[0]):
+        *folders, name = naming.fold(text).replace("\\", "/").split("/")
+        stem = name if name in by_stem else naming.stem(name)
+        if indices := by_stem.get(stem):
+            around = {*folders, *map(naming.fold, origin.parts[:-1])}
+            shared = [len(around.intersection(naming.fold(str(listing.samples[i].image)).split("/"))) for i in indices]
+            return stem, [index for index, count in zip(indices, shared, strict=True) if count == max(shared)]
+    return stem, []
