@@ -80,7 +80,7 @@ def _pair(found: Stock, options: DataOptions, is_explicit: bool) -> Listing:
             sample = Sample(
                 photo.relative, photo.source, label, reading.fovs.get(photo), split, naming.group_of(photo.relative)
             )
-            known = reading.public_sets.get(photo)
+            known = reading.known_sets.get(photo)
             listing.samples.append(public_sets.complete(sample, photo.stem, known) if known else sample)
     _add_negatives(listing, negatives, found.root)
     if not (listing.samples or listing.problems):
@@ -154,7 +154,7 @@ def _report_unlabelled(
 ) -> None:
     """A photo without a label stops training, unless the set is meant to have it."""
     labelled = {photo.folders for photo in (*reading.labels, *reading.disputed)}
-    partial = {photo.folders: known.name for photo, known in reading.public_sets.items() if known.has_unlabelled}
+    partial = {photo.folders: known.name for photo, known in reading.known_sets.items() if known.has_unlabelled}
     expected = collections.defaultdict(list)
     for photo in without:
         if photo.split == "test" and photo.folders not in labelled:
@@ -202,3 +202,10 @@ def _nothing_pairs(found: Stock, listing: Listing) -> str:
 
 def _main_folder(root: epath.Path, members: Sequence[Entry]) -> str:
     return shlex.quote(str(root.joinpath(*entries.common_parts(one.folders for one in members)))) if members else ""
+
+
+def list_folder(root: epath.Path) -> Listing:
+    try:
+        return find_samples(root)
+    except RsnetError:
+        return Listing()

@@ -158,7 +158,7 @@ def read_list(path: epath.Path, options: DataOptions, table: PhotoList | None = 
     table = table or read_table(path)
     if table is None or not table.has_labels:
         raise RsnetError(
-            f"{path}: needs UTF-8 text, and a header with the columns image and mask, and optionally fov, split and group"
+            f"{path}: needs UTF-8 text and a header with the columns image and mask (optional: fov, split, group)"
         )
     listing = Listing(problems=list(table.problems), rule=[table.rule])
     lines: dict[str, int] = {}
@@ -230,4 +230,5 @@ def find_list(folder: epath.Path, paths: list[epath.Path], options: DataOptions)
 
 
 def _exists(path: epath.Path, row: Row) -> bool:
-    return row.image.lower() not in _MISSING and _beside(path, row.image).is_file()
+    """A name in the wrong encoding counts, so that the list is refused and not passed over."""
+    return "\ufffd" in row.image or (row.image.lower() not in _MISSING and _beside(path, row.image).is_file())

@@ -91,7 +91,7 @@ def _by_kind_of_name(entries: Sequence[Entry]) -> list[list[Entry]]:
     sizes = collections.Counter(entry.folders for entry in entries)
     kinds = collections.defaultdict(list)
     for entry, path in zip(entries, words, strict=True):
-        shape = tuple(word if counts[word] > 2 and not word.isdigit() else "*" for word in path)
+        shape = tuple(word if counts[word] > max(2, len(entries) / 20) and not word.isdigit() else "*" for word in path)
         kinds[shape, entry.extension, sizes[entry.folders] > 8 and entry.folders].append(entry)
     return list(kinds.values())
 
@@ -102,7 +102,7 @@ def _look(entry: Entry) -> Look:
     pixels = decoded.pixels[:: -(-sides[0] // _SIDE), :: -(-sides[1] // _SIDE)]
     colours = np.atleast_3d(pixels if decoded.palette is None else decoded.palette[pixels]).astype(np.float32)
     colours = np.nan_to_num(colours, posinf=0, neginf=0)
-    brightness = colours[..., :3].max(axis=2)
+    brightness = colours[..., :3].mean(axis=2)
     if colours.shape[2] in (2, 4) and np.ptp(colours[..., -1]):  # What is transparent is background.
         brightness = (brightness + 1) * colours[..., -1] / colours[..., -1].max()
     low, high = float(brightness.min()), float(brightness.max())

@@ -157,7 +157,7 @@ class _Scope:
 
 
 def _cores(stem: str) -> Iterator[_Core]:
-    """What is left of a stem when tokens are taken off its ends, or one word out of its middle. The longest is first."""
+    """What is left of a stem without tokens at its ends, or without one word inside. The longest comes first."""
     stem = unicodedata.normalize("NFC", stem)
     spans = [token.span() for token in _TOKEN.finditer(stem)]
     for capital in reversed([found.start() for found in re.finditer(r"(?<=[a-z])[A-Z]", stem)]):

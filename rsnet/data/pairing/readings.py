@@ -6,6 +6,7 @@ series could be the labels, the user names one. Only a public set has a choice t
 
 import collections
 import dataclasses
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -53,7 +54,7 @@ class Reading:
 
     labels: dict[Entry, Any] = dataclasses.field(default_factory=dict)  # Each photo's label.
     fovs: dict[Entry, Any] = dataclasses.field(default_factory=dict)
-    public_sets: dict[Entry, public_sets.PublicSet] = dataclasses.field(default_factory=dict)
+    known_sets: dict[Entry, public_sets.PublicSet] = dataclasses.field(default_factory=dict)
     label_splits: dict[Entry, str | None] = dataclasses.field(default_factory=dict)
     disputed: set[Entry] = dataclasses.field(default_factory=set)  # The photos that a problem is about.
 
@@ -170,7 +171,7 @@ def _places(links: list[Link], reading: Reading) -> list[list[Series]]:
     places = []
     for own in links_in.values():
         known = public_sets.recognise({link.photo.stem for link in own}, (f"{a} {b}" for a, b, *_ in own))
-        reading.public_sets |= {link.photo: known for link in own if known}
+        reading.known_sets |= {link.photo: known for link in own if known}
         by_rule = collections.defaultdict(list)
         for link in own:
             by_rule[link.rule[0], link.label.tool].append(link)
@@ -203,7 +204,7 @@ def _is_fov(series: Series, place: list[Series], inspector: Inspector) -> bool:
     looks = inspector.look([link.label for link in few(series.links)])
     # Beside other labels, as in DRIVE and HRF, a mask that covers much of the frame marks where to look.
     is_wide = has_rival and series.has_word(frozenset({"mask"})) and all(look.share > 0.3 for look in looks)
-    return bool(looks) and (is_wide and not _all_wide(place, inspector) or all(look.is_disc for look in looks))
+    return bool(looks) and ((is_wide and not _all_wide(place, inspector)) or all(look.is_disc for look in looks))
 
 
 def _all_wide(place: list[Series], inspector: Inspector) -> bool:
@@ -282,9 +283,8 @@ def _assign(
         if series in layer_names:
             stacked = ((name, one.source, sides[own]) for name, [(one, own)] in layers.items() if name)
             reading.labels[photo] = sources.Layers(tuple(stacked))
-        elif (known := series.public_set) and known.value and label.extension == ".mat":
-            if not (options.foreground or options.classes):
-                reading.labels[photo] = sources.Selection(label.source, known.value)
+        elif (known := series.public_set) and known.value and not (options.foreground or options.classes):
+            reading.labels[photo] = sources.Selection(label.source, known.value)
 
 
 def _foreground_side(series: Series, inspector: Inspector) -> str:
@@ -300,11 +300,21 @@ def _pattern(links: Sequence[Link], side: str) -> str:
     if found[0].tool and len(set(map(tuple, paths))) == 1:
         return "/".join(paths[0])
     if len(set(map(len, paths))) == 1:
-        folders = [column[0] if len(set(column)) == 1 else "*" for column in zip(*paths, strict=True)][:-1]
+        folders = [_wildcard(set(column)) for column in list(zip(*paths, strict=True))[:-1]]
     else:
         folders = [*entries.common_parts(path[:-1] for path in paths), "**"]
     extensions = {path[-1][len(naming.stem(path[-1])) :] for path in paths}
     return "/".join([*folders, template + (extensions.pop() if len(extensions) == 1 else ".*")])
+
+
+def _wildcard(names: set[str]) -> str:
+    """`*_img` for `train_img` and `test_img`."""
+    if len(names) == 1:
+        return names.pop()
+    parts = [re.split(r"(?=[_ -]|(?<=[a-z])[A-Z])", name) for name in names]
+    start = entries.common_parts(own[:-1] for own in parts)
+    end = entries.common_parts(own[: len(start) : -1] for own in parts)
+    return "".join([*start, "*", *reversed(end)])
 
 
 def _name(series: Series, rivals: Iterable[Series]) -> str | None:
