@@ -21,7 +21,7 @@ tfds.core.utils.gcs_utils._is_gcs_disabled = True  # Or TFDS asks Google Cloud S
 class _Field:
     """One encoded feature of one record, read as if it were a file."""
 
-    records: Any
+    records: Any = dataclasses.field(compare=False)
     index: int
     origin: str
     feature: str
