@@ -7,7 +7,7 @@ from rsnet.commands.program import Arguments, Program
 
 def _export(args: Arguments) -> None:
     """Write a model as one file: a bundle, or ONNX."""
-    print(rsnet.export(args.model, args.out, **options.pick(args, "half", "threshold", "flips")))
+    print(rsnet.export(args.model, args.out, **options.pick(args, "half", "threshold", "flips", "trust_code")))
 
 
 def add_commands(program: Program) -> None:

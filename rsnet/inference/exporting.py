@@ -3,7 +3,7 @@
 from etils import epath
 
 from rsnet.errors import RsnetError
-from rsnet.inference.bundle import ModelSource, save_bundle
+from rsnet.inference.bundle import ModelSource, load_model, save_bundle
 from rsnet.inference.predict import configure
 from rsnet.runtime import files
 
@@ -15,18 +15,31 @@ def export(
     half: bool = False,
     threshold: float | None = None,
     flips: bool | None = None,
+    trust_code: bool = False,
 ) -> epath.Path:
-    """Writes ONNX if `out` ends in `.onnx`, and else a bundle. An existing file is never replaced."""
+    """Writes a model as a bundle, or as ONNX. An existing file is never replaced.
+
+    Args:
+        model: Anything that `load_model` takes.
+        out: The file to write. It is ONNX if its name ends in `.onnx`.
+        half: Whether a bundle stores its kernels as float16, which halves its size.
+        threshold: Replaces the model's own.
+        flips: Replaces the model's own choice of whether to average over four flips.
+        trust_code: As for `load_model`. An ONNX file holds the whole network, so it needs no code afterwards.
+
+    Returns:
+        The path of the file.
+    """
     path = epath.Path(out)
     if path.exists():
         raise RsnetError(f"{path} exists; choose another --out, or delete it")
-    segmenter = configure(model, threshold, flips)
+    segmenter = configure(load_model(model, trust_code), threshold, flips)
     if path.suffix.lower() != ".onnx":
         save_bundle(segmenter, path, half)
         return path
     try:
         from rsnet.inference.onnx_model import to_onnx
     except ModuleNotFoundError as error:
-        raise RsnetError("ONNX export needs the onnx extra: pip install onnx") from error
+        raise RsnetError("ONNX export needs the onnx extra: pip install onnx onnxruntime") from error
     files.write_bytes(path, to_onnx(segmenter).SerializeToString())
     return path

@@ -1,130 +1,108 @@
-"""Builds ONNX graphs, and translates a traced network into one, so that no architecture is written twice."""
+"""Builds ONNX graphs, node by node."""
 
-from collections.abc import Callable, Sequence
+import ast
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import onnx
-from jax.extend import core
 from onnx import helper, numpy_helper
 
-# The network is traced once with these primes as its height and width, in strides. Every other length is a
-# product of small numbers, so a shape shows by its factors how it depends on the image's size.
-_PRIMES = (10_007, 10_009)
-_SAME = {
-    "add": "Add",
-    "sub": "Sub",
-    "mul": "Mul",
-    "div": "Div",
-    "max": "Max",
-    "lt": "Less",
-    "gt": "Greater",
-    "logistic": "Sigmoid",
-}
-_CALLS = ("jit", "custom_jvp_call", "custom_vjp_call")
-Value = str | np.ndarray
+# Antialiased resizing needs opset 18. Anything newer would shut out older runtimes.
+_OPSET, _IR_VERSION = 18, 8
+_ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Pow: "Pow"}
+Value = str | np.ndarray  # The name of a tensor in the graph, or a constant.
+
+
+def onnx_dtype(dtype: Any) -> np.dtype:
+    """The dtype that stands for `dtype`. Every float is a float32, which is the only one that all runtimes cover."""
+    return np.dtype(dtype if np.dtype(dtype).kind in "biu" else np.float32)
+
+
+def tensor_type(dtype: Any) -> int:
+    """ONNX's code for a dtype."""
+    return helper.np_dtype_to_tensor_dtype(onnx_dtype(dtype))
 
 
 class Graph:
+    """Collects nodes and constants. Asking twice for the same node or constant adds it once."""
+
     def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
-        self._names: dict[tuple, str] = {}
+        self._nodes: dict[str, onnx.NodeProto] = {}
+        self._constants: dict[tuple, onnx.TensorProto] = {}
 
     def __call__(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
-        """Adds a node and returns its output. An input that is not a name becomes a constant."""
+        """Adds a node and returns its output's name. An input that is not a name becomes a constant."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        self.nodes.append(helper.make_node(operator, names, [name or f"node{len(self.nodes)}"], **attributes))
-        return self.nodes[-1].output[0]
+        key = repr((operator, names, name, attributes))
+        if key not in self._nodes:
+            self._nodes[key] = helper.make_node(operator, names, [name or f"node{len(self._nodes)}"], **attributes)
+        return self._nodes[key].output[0]
 
-    def constant(self, value: Any, name: str = "") -> str:
+    def constant(self, value: Any) -> str:
         array = np.asarray(value)
-        array = array.astype(np.float32) if array.dtype == np.float64 else array
-        key = name, array.dtype, array.shape, array.tobytes()  # Flips share their weights.
-        if key not in self._names:
-            self._names[key] = name or f"constant{len(self.constants)}"
-            self.constants.append(numpy_helper.from_array(array, self._names[key]))
-        return self._names[key]
+        array = array.astype(onnx_dtype(array.dtype))
+        key = array.dtype, array.shape, array.tobytes()
+        if key not in self._constants:
+            self._constants[key] = numpy_helper.from_array(array, f"constant{len(self._constants)}")
+        return self._constants[key].name
 
     def cast(self, value: Value, dtype: Any) -> str:
-        return self("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        return self("Cast", value, to=tensor_type(dtype))
 
+    def transpose(self, value: Value, order: Iterable[int]) -> Value:
+        order = [int(axis) for axis in order]
+        if order == sorted(order):
+            return value
+        return self("Transpose", value, perm=order) if isinstance(value, str) else value.transpose(order)
 
-def translate(graph: Graph, network: Callable[[jax.Array], jax.Array], stride: int, images: str) -> str:
-    """Adds `network`, applied to `images` of shape (1, h, w, 3) whose sides are multiples of `stride`."""
-    sides = [graph("Div", graph("Shape", images, start=axis, end=axis + 1), stride) for axis in (1, 2)]
+    def lengths(self, lengths: Iterable[Any], symbols: Mapping[str, str]) -> Value:
+        """A vector of int64, such as a shape. Its entries may be JAX's symbolic expressions in `symbols`."""
 
-    def shape(traced: Sequence[int]) -> Value:
-        lengths: Value = np.array(traced, np.int64)
-        uses = [lengths % prime == 0 for prime in _PRIMES]  # type: ignore[str-format]
-        lengths = lengths // np.prod(
-            [np.where(used, prime, 1) for used, prime in zip(uses, _PRIMES, strict=True)], axis=0
-        )
-        for used, side in zip(uses, sides, strict=True):
-            lengths = graph("Mul", lengths, graph("Where", used, side, 1))
-        return lengths
+        def evaluate(node: ast.expr) -> Value:
+            match node:
+                case ast.Constant(value=number):
+                    return np.array([number], np.int64)
+                case ast.Name(id=symbol):
+                    return symbols[symbol]
+                case ast.UnaryOp(op=ast.USub(), operand=operand):
+                    return self("Neg", evaluate(operand))
+                case ast.BinOp(left=left, op=operator, right=right):
+                    return self(_ARITHMETIC[type(operator)], evaluate(left), evaluate(right))
+                case ast.Call(func=ast.Name(id="floordiv"), args=arguments):
+                    # ONNX's division rounds towards zero, so the remainder is taken off first.
+                    a, b = map(evaluate, arguments)
+                    return self("Div", self("Sub", a, self("Mod", a, b)), b)
+                case ast.Call(func=ast.Name(id="mod" | "max" | "min" as function), args=arguments):
+                    return self(function.title(), *map(evaluate, arguments))
+            raise NotImplementedError(f"the length {ast.unparse(node)}")
 
-    def run(traced: core.ClosedJaxpr, *arguments: Value) -> list[Value]:
-        jaxpr = traced.jaxpr
-        values = dict(
-            zip((*jaxpr.constvars, *jaxpr.invars), (*map(np.asarray, traced.consts), *arguments), strict=True)
-        )
+        lengths = list(lengths)
+        if all(isinstance(length, int | np.integer) for length in lengths):
+            return np.array(lengths, np.int64)
+        expressions = (ast.parse(str(length).replace("^", "**"), mode="eval").body for length in lengths)
+        return self("Concat", *map(evaluate, expressions), axis=0)
 
-        def read(variable: Any) -> Value:
-            return np.asarray(variable.val, variable.aval.dtype) if hasattr(variable, "val") else values[variable]
+    def optional(self, name: str, default: str, dtype: Any) -> str:
+        """The optional input `name` if it is given, and else the tensor `default`."""
 
-        for equation in jaxpr.eqns:
-            inputs, options = [read(variable) for variable in equation.invars], equation.params
-            if equation.primitive.name in _CALLS:
-                outputs = run(options.get("jaxpr") or options["call_jaxpr"], *inputs)
-            else:
-                outputs = [_operation(graph, equation, inputs, shape)]
-            values.update(zip(equation.outvars, outputs, strict=True))
-        return [read(variable) for variable in jaxpr.outvars]
+        def branch(operator: str, source: str) -> onnx.GraphProto:
+            output = helper.make_tensor_value_info(f"{name}_{operator}", tensor_type(dtype), None)
+            return helper.make_graph([helper.make_node(operator, [source], [output.name])], output.name, [], [output])
 
-    example = jax.ShapeDtypeStruct((1, *(stride * prime for prime in _PRIMES), 3), np.float32)
-    return str(run(jax.make_jaxpr(network)(example), images)[0])
+        branches = {"then_branch": branch("OptionalGetElement", name), "else_branch": branch("Identity", default)}
+        return self("If", self("OptionalHasElement", name), **branches)
 
-
-def _operation(
-    graph: Graph, equation: core.JaxprEqn, inputs: list[Value], shape: Callable[[Sequence[int]], Value]
-) -> Value:
-    name, options = equation.primitive.name, equation.params
-    result: Any = equation.outvars[0].aval
-    if name in _SAME:
-        return graph(_SAME[name], *inputs)
-    match name:
-        case "reshape" | "squeeze":
-            return graph("Reshape", inputs[0], shape(result.shape))
-        case "broadcast_in_dim":
-            kept = iter(equation.invars[0].aval.shape)  # type: ignore[attr-defined]
-            aligned = [next(kept) if axis in options["broadcast_dimensions"] else 1 for axis in range(result.ndim)]
-            return graph("Expand", graph("Reshape", inputs[0], shape(aligned)), shape(result.shape))
-        case "slice":
-            return graph(
-                "Slice", inputs[0], np.array(options["start_indices"], np.int64), shape(options["limit_indices"])
-            )
-        case "transpose":
-            return graph("Transpose", inputs[0], perm=options["permutation"])
-        case "concatenate":
-            return graph("Concat", *inputs, axis=options["dimension"])
-        case "convert_element_type":
-            return graph.cast(inputs[0], result.dtype)
-        case "select_n":
-            return graph("Where", inputs[0], inputs[2], inputs[1])
-        case "rsqrt":
-            return graph("Reciprocal", graph("Sqrt", inputs[0]))
-        case "dot_general":
-            return graph("MatMul", *inputs)
-        case "conv_general_dilated":
-            x, kernel = (
-                graph("Transpose", inputs[0], perm=(0, 3, 1, 2)),
-                graph("Transpose", inputs[1], perm=(3, 2, 0, 1)),
-            )
-            return graph(
-                "Transpose",
-                graph("Conv", x, kernel, pads=np.transpose(options["padding"]).ravel().tolist()),
-                perm=(0, 2, 3, 1),
-            )
-    raise NotImplementedError(f"no ONNX form for {name}")
+    def to_model(
+        self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
+    ) -> onnx.ModelProto:
+        """A model with only the nodes and constants that the outputs need."""
+        needed, nodes = {output.name for output in outputs}, []
+        for node in reversed(self._nodes.values()):
+            if node.output[0] in needed:
+                nodes.append(node)
+                branches = [inner for attribute in node.attribute for inner in attribute.g.node]
+                needed.update(name for reader in (node, *branches) for name in reader.input)
+        constants = [constant for constant in self._constants.values() if constant.name in needed]
+        graph = helper.make_graph(nodes[::-1], "rsnet", inputs, outputs, constants)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)

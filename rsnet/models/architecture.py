@@ -141,8 +141,8 @@ class Architecture:
             fused: Whether faster kernels may stand in for the layers. They allow `jax.grad`, but not `jax.jvp`.
         """
         height, width = images.shape[1:3]
-        padding = (0, 0), (0, -height % self.stride), (0, -width % self.stride), (0, 0)
-        padded = jnp.pad(images, padding) if np.any(padding) else images
+        below, right = (self.stride * -(-side // self.stride) - side for side in (height, width))
+        padded = jnp.pad(images, ((0, 0), (0, below), (0, right), (0, 0)))
         logits = self._apply(self.build(), variables, padded, fused, train=False)
         return self._finish(logits, padded.shape)[:, :height, :width]
 
