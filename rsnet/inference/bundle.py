@@ -17,6 +17,7 @@ import numpy as np
 from etils import epath
 from jaxtyping import PyTree
 
+from rsnet.data import provenance
 from rsnet.errors import RsnetError
 from rsnet.inference.model import Model
 from rsnet.inference.spec import ModelSpec
@@ -150,28 +151,19 @@ def _from_run(workdir: Workdir, trust_code: bool | str) -> Model:
         record = run | {
             "threshold": checkpoint.best_scores.get("threshold", 0.5),
             "flips": run["config"]["eval"]["flips"],
-            "seen": seen_images(split) | {"inherited": run["inherited"]},
+            "seen": provenance.seen_images(split, run["inherited"]),
         }
     return _assemble(record, [checkpoint.best], workdir.root, trust_code)
-
-
-def seen_images(split: dict[str, Any]) -> dict[str, list[str]]:
-    """Digests by split, from a run's saved split. File names stay behind, since they can identify patients."""
-    return {
-        name: [row["digest"] for row in split["images"] if row["split"] == name] for name in ("train", "val", "test")
-    }
 
 
 def _ensemble(models: list[Model], folder: epath.Path) -> Model:
     if len({model.spec for model in models}) > 1:
         raise RsnetError(f"{folder}: its runs differ in architecture or input, so they cannot be an ensemble")
-    used = {name: sorted({digest for model in models for digest in model.seen[name]}) for name in models[0].seen}
-    held_out = [digest for digest in models[0].seen["test"] if all(digest in model.seen["test"] for model in models)]
     return dataclasses.replace(
         models[0],
         members=[member for model in models for member in model.members],
         threshold=float(np.mean([model.threshold for model in models])),
-        seen=used | {"test": held_out},
+        seen=provenance.combine([model.seen for model in models]),
     )
 
 

@@ -49,8 +49,9 @@ def to_onnx(model: Model) -> onnx.ModelProto:
             inside = g.cast(g("Greater", _resize(g, region, scaled), INSIDE_FROM), np.float32)
 
     working = g("Shape", pixels, start=2)
-    padding = g("Concat", [0, 0], g("Mod", g("Neg", working), QUANTUM), axis=0)
-    pixels, inside = (g("Pad", values, padding, "", _SIDES) for values in (pixels, inside))
+    # All four axes are listed, because runtimes up to 1.30 mis-optimise a `Pad` that names only some.
+    padding = g("Concat", [0] * 6, g("Mod", g("Neg", working), QUANTUM), axis=0)
+    pixels, inside = (g("Pad", values, padding) for values in (pixels, inside))
     translator = _translator(g, pixels)
     probability = _mean_probability(translator, model, _standardise(translator, pixels, inside, settings))
     probability = g("Slice", probability, [0, 0], working, _SIDES)

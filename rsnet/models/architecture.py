@@ -21,6 +21,7 @@ NETWORKS = {
     "attention": "rsnet.models.attention:AttentionUNet",
     "sides": "rsnet.models.sides:SideNet",
 }
+_BUILT_IN_ARGS = "widths", "deep_supervision"
 Images = Float[Array, "b h w channels"]
 Logits = Float[Array, "b h w num_classes"]
 
@@ -41,7 +42,7 @@ class Architecture:
         deep_supervision: Whether a built-in U-Net's coarser levels predict too, in training.
         num_classes: The number of logits per pixel.
         channels: The number of channels in the photos.
-        args: Further keyword arguments of the network.
+        args: Further keyword arguments of the network. They win over `widths` and `deep_supervision`.
     """
 
     name: str
@@ -55,11 +56,6 @@ class Architecture:
     def __post_init__(self) -> None:
         if self.name not in NETWORKS and ":" not in self.name:
             raise unknown("model.name", self.name, [*NETWORKS, "module:attribute"])
-        if min(self.fold, self.num_classes, self.channels, *self.widths) < 1:
-            raise RsnetError("model.widths, input.fold and the numbers of classes and channels must be positive")
-        if self.is_built_in and self.fold * 2 ** (len(self.widths) - 1) > QUANTUM:
-            levels = (QUANTUM // self.fold).bit_length()
-            raise RsnetError(f"model.widths can have at most {levels} levels at a fold of {self.fold}")
         try:
             # The round trip makes an architecture equal to itself after it has been stored and loaded.
             object.__setattr__(self, "args", json.loads(json.dumps(dict(self.args))))
@@ -67,9 +63,23 @@ class Architecture:
             raise RsnetError(
                 f"model.args is stored with the model, so it holds only numbers, strings, lists and dicts: {error}"
             ) from error
+        if min(self.fold, self.num_classes, self.channels) < 1:
+            raise RsnetError("input.fold and the numbers of classes and channels must be positive")
+        if self.is_built_in:
+            self._check_built_in()
+
+    def _check_built_in(self) -> None:
+        if others := sorted(self.args.keys() - _BUILT_IN_ARGS):
+            raise unknown(f"key of model.args for {self.name},", others[0], _BUILT_IN_ARGS)
+        widths, levels = self.args.get("widths", self.widths), (QUANTUM // self.fold).bit_length()
+        if not isinstance(widths, list | tuple) or not all(isinstance(width, int) and width > 0 for width in widths):
+            raise RsnetError("model.widths must be positive whole numbers, such as (16, 32, 64)")
+        if len(widths) > levels:
+            raise RsnetError(f"model.widths can have at most {levels} levels at a fold of {self.fold}")
 
     @property
     def is_built_in(self) -> bool:
+        """Whether the network is rsnet's own, so that building it runs no outside code."""
         return self.name in NETWORKS or self.name in NETWORKS.values()
 
     @property
@@ -157,7 +167,7 @@ class Architecture:
         Returns:
             The prediction followed by any side outputs, and the collections that the pass updated.
         """
-        network = self.build(parallel.AXIS if parallel.device_count() > 1 else None)
+        network = self.build(parallel.bound_axis())
         mutable = ["intermediates", *(name for name in variables if name != "params")]
         logits, updated = self._apply(
             network, variables, images, True, train=True, mutable=mutable, rngs={"dropout": key}
