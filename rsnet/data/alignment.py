@@ -42,8 +42,8 @@ def align(
     plain, flipped = (np.atleast_3d(candidate).any(axis=2) for candidate in (mask, turned))
     if np.count_nonzero(plain != flipped) <= 0.002 * np.count_nonzero(plain):
         return mask
-    detail = _detail(images.conform(photo, channels=1)[..., 0])
-    fit, turned_fit = (_agreement(detail, _detail(candidate)) for candidate in (plain, flipped))
+    detail = fine_detail(images.conform(photo, channels=1)[..., 0])
+    fit, turned_fit = (_agreement(detail, fine_detail(candidate)) for candidate in (plain, flipped))
     if max(fit, turned_fit) > max(_CLEARLY * min(fit, turned_fit), _BY_CHANCE):
         return mask if fit > turned_fit else turned
     if np.count_nonzero(plain != flipped) < 0.1 * np.count_nonzero(plain):  # A centred disc fits well either way.
@@ -54,7 +54,7 @@ def align(
     )
 
 
-def _detail(plane: Shaped[np.ndarray, "h w"]) -> Float[np.ndarray, "small_h small_w"]:
+def fine_detail(plane: Shaped[np.ndarray, "h w"]) -> Float[np.ndarray, "small_h small_w"]:
     """A thumbnail without its lighting and its noise, in which lines and edges remain."""
     from scipy import ndimage
 

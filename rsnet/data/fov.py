@@ -16,7 +16,7 @@ from rsnet.data.masks import Mask
 
 _THUMBNAIL = 400
 _LEVELS = (0.07, 0.13, 0.2, 0.28, 0.38, 0.5)  # Of the retina's typical contrast with the surround.
-_SHARP_FROM = 0.5  # The step in log contrast across a rim. Shading within a retina stays well below it.
+_SHARP_FROM = 0.9  # A step in log contrast. In the public sets, rims lie above 1.1 and shading mostly below 0.5.
 Box = tuple[slice, slice]
 
 
@@ -50,13 +50,10 @@ def fill(outline: Outline | None, shape: tuple[int, ...]) -> Mask:
 def diameter(region: Mask) -> int:
     """The longer side of the region's bounding box or, if it has several eyes, of the largest one's."""
     step = -(-max(region.shape) // _THUMBNAIL)
-    sides = [
-        int(np.ptp(span)) + 1
-        for box in _split(region[::step, ::step], step)
-        for axis in (0, 1)
-        if (span := np.flatnonzero(region[box].any(axis=axis))).size
-    ]
-    return max(sides, default=max(region.shape))
+    if len(eyes := _split(region[::step, ::step], step)) > 1:
+        return max(diameter(region[box]) for box in eyes)
+    spans = [np.flatnonzero(region.any(axis=axis)) for axis in (0, 1)]
+    return max(int(span[-1] - span[0]) + 1 for span in spans) if spans[0].size else max(region.shape)
 
 
 def _search(photo: Photo, depth: int) -> Outline | None:
@@ -115,7 +112,7 @@ def _is_blank(thumbnail: UInt8[np.ndarray, "h w 3"]) -> bool:
 
 
 def _surround_colours(thumbnail: UInt8[np.ndarray, "h w 3"]) -> list[Float[np.ndarray, " 3"]]:
-    """The colours of the flat corners, the likeliest first."""
+    """The corners' colours that may be the surround's, the likeliest first."""
     from scipy import ndimage
 
     side = max(min(thumbnail.shape[:2]) // 25, 2)
@@ -127,12 +124,15 @@ def _surround_colours(thumbnail: UInt8[np.ndarray, "h w 3"]) -> list[Float[np.nd
     usual = sorted((colour for colour in colours[unevenness < 2.5] if _is_black_or_white(colour)), key=np.sum)
     found = [usual[(len(usual) - 1) // 2]] if usual else []
     for colour, uneven in zip(colours, unevenness, strict=True):
-        # Any other colour must be perfectly flat, or be shared by two corners.
+        # Walls have flat corners too, so any other colour needs more evidence.
         is_shared = np.count_nonzero(np.abs(colours - colour).max(axis=1) < 4) > 1
         is_new = all(np.abs(colour - other).max() > 12 for other in found)
-        if is_new and uneven < (2.5 if is_shared else 0.5) and _stands_apart(colour, thumbnail[::4, ::4]):
+        is_flat = uneven < (2.5 if is_shared else 0.5)
+        if is_new and is_flat and ((is_shared and uneven < 0.1) or _stands_apart(colour, thumbnail[::4, ::4])):
             found.append(colour)
-    return found
+    # Film grain, noise or text can leave a dark surround without one flat corner.
+    darkest = colours[colours.sum(axis=1).argmin()]
+    return found or ([darkest] if darkest.max() < 80 else [])
 
 
 def _stands_apart(colour: Float[np.ndarray, " 3"], pixels: UInt8[np.ndarray, "h w 3"]) -> bool:
@@ -147,9 +147,9 @@ def _is_black_or_white(colour: Float[np.ndarray, " 3"]) -> bool:
 
 def _split(lit: Mask, step: int) -> list[Box]:
     """Boxes, `step` times larger, around discs that lie side by side, or else one above the other."""
-    for axis in (0, 1):
+    for level, axis in itertools.product((0.4, 0.85), (0, 1)):  # Discs that the frame cuts meet along a wide neck.
         profile = np.count_nonzero(lit, axis=axis)
-        humps = np.flatnonzero(np.diff(profile > 0.4 * profile.max(), prepend=False, append=False)).reshape(-1, 2)
+        humps = np.flatnonzero(np.diff(profile > level * profile.max(), prepend=False, append=False)).reshape(-1, 2)
         humps = humps[humps[:, 1] - humps[:, 0] > max(0.15 * profile.max(), 0.05 * len(profile))]
         valleys = [(end, profile[end:start]) for (_, end), (start, _) in itertools.pairwise(humps)]
         if cuts := [step * (end + int(np.flatnonzero(low == low.min()).mean())) for end, low in valleys]:
@@ -178,13 +178,28 @@ def _sharpest_outline(
     if not hulls:
         return None
     hull = max(hulls, key=lambda hull: np.sqrt(sharpness[*_trace(hull).T[::-1]]).mean())
-    last = np.array(contrast.shape[::-1]) - 1
-    rim = _trace(hull)
-    rim = rim[((rim > 0) & (rim < last)).all(axis=1)]
-    if not len(rim) or np.percentile(sharpness[*rim.T[::-1]], 70) < _SHARP_FROM:
+    rim = _rim(hull, contrast.shape)
+    circle = _fit_circle(rim, max(contrast.shape))
+    # Shading can have a round outline, and a dark corner a sharp one, but only a rim is both or is very sharp.
+    if not len(rim) or np.percentile(sharpness[*rim.T[::-1]], 70) < _SHARP_FROM / (1 if circle is None else 2):
         return None
+    if circle is not None:
+        centre, radius = circle
+        offsets = np.linalg.norm(rim - centre, axis=1) / radius - 1
+        # A caption's box may touch the disc. An oval field of view has no part that is so exactly round.
+        if np.mean(offsets > 0.06) > 0.03 and np.mean(np.abs(offsets) < 0.01) > 0.5:
+            rows, columns = np.indices(contrast.shape)
+            is_inside = np.hypot(columns - centre[0], rows - centre[1]) < 1.01 * radius
+            return _sharpest_outline(contrast * is_inside, typical, step, shape)
+    last = np.array(contrast.shape[::-1]) - 1
     corners = np.select([hull == 0, hull == last], [0, shape[1::-1]], hull * step)
-    return Outline((corners.astype(float),), _is_arc(rim, max(contrast.shape)))
+    return Outline((corners.astype(float),), is_round=circle is not None)
+
+
+def _rim(hull: Int[np.ndarray, "n 2"], shape: tuple[int, ...]) -> Int[np.ndarray, "m 2"]:
+    """Points along the part of an outline that is not the frame's edge."""
+    points = _trace(hull)
+    return points[((points > 0) & (points < np.array(shape[::-1]) - 1)).all(axis=1)]
 
 
 def _hull(lit: Mask) -> Int[np.ndarray, "n 2"] | None:
@@ -209,11 +224,19 @@ def _trace(corners: Int[np.ndarray, "n 2"], count: int = 720) -> Int[np.ndarray,
     return np.rint([np.interp(stops, travelled, axis) for axis in loop.T]).T.astype(int)
 
 
-def _is_arc(points: np.ndarray, frame: int) -> bool:
-    """Whether the points lie on one circle that is about as large as the frame."""
+def _fit_circle(points: Int[np.ndarray, "n 2"], frame: int) -> tuple[Float[np.ndarray, " 2"], float] | None:
+    """The centre and radius of a circle, about as large as the frame, on which most of the points lie."""
     if len(points) < 100:
-        return False
-    centre = np.linalg.lstsq(np.c_[2 * points, np.ones(len(points))], (points**2).sum(axis=1))[0][:2]
-    radii = np.linalg.norm(points - centre, axis=1)
-    radius = np.median(radii)
-    return bool(0.2 * frame < radius < 0.75 * frame and np.percentile(np.abs(radii - radius), 60) < 0.03 * radius)
+        return None
+
+    def fit(some: np.ndarray) -> tuple[float, np.ndarray, float]:
+        centre = np.linalg.lstsq(np.c_[2 * some, np.ones(len(some))], (some**2).sum(axis=1))[0][:2]
+        radii = np.linalg.norm(points - centre, axis=1)
+        radius = float(np.median(radii))
+        return float(np.percentile(np.abs(radii - radius), 60)), centre, radius
+
+    # Each fit leaves out another part of the outline, so that one of them is not pulled by a bump.
+    count = len(points)
+    parts = [np.roll(points, start, axis=0)[: 2 * count // 3] for start in range(0, count, count // 12)]
+    error, centre, radius = min(map(fit, [points, *parts]), key=lambda found: found[0])
+    return (centre, radius) if 0.2 * frame < radius < 0.75 * frame and error < 0.03 * radius else None

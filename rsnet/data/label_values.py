@@ -167,7 +167,7 @@ def survey(decoded: Decoded, name: object) -> Contents:
             levels = None
     is_bright = runs.brightness > np.mean(levels or (runs.brightness.min(), runs.brightness.max()))
     share = float(runs.counts[is_bright].sum() / runs.counts.sum())
-    is_disc = share > 0.25 and _is_disc(runs.paint(is_bright))
+    is_disc = share > 0.25 and is_large_disc(runs.paint(is_bright))
     return Contents(values, runs.indices, False, decoded.is_lossy, levels, share, is_disc, flaw)
 
 
@@ -187,10 +187,14 @@ def _has_areas_between(runs: Runs, low: float, high: float) -> bool:
     offset = runs.brightness - (low + high) / 2
     structure = min(runs.counts[offset > 0].sum(), runs.counts[offset <= 0].sum())
     is_between = runs.paint(np.abs(offset) <= 0.3 * (high - low))
-    return np.count_nonzero(ndimage.minimum_filter(is_between, 3, mode="constant")) > 0.02 * structure
+    # In a grainy photo, such pixels are many but form no areas.
+    return (
+        is_between.mean() > 0.3
+        or np.count_nonzero(ndimage.minimum_filter(is_between, 3, mode="constant")) > 0.02 * structure
+    )
 
 
-def _is_disc(mask: Bool[np.ndarray, "h w"]) -> bool:
+def is_large_disc(mask: Bool[np.ndarray, "h w"]) -> bool:
     """Whether the mask is one rounded piece without holes that reaches across most of the frame."""
     widths = np.count_nonzero(mask, axis=1)
     rows = mask[widths > 0]

@@ -57,11 +57,17 @@ def is_probability(decoded: Decoded) -> bool:
 
 def to_prediction(decoded: Decoded, name: object, foreground: str = "") -> Mask | Float[np.ndarray, "h w"]:
     """Another tool's output, as a mask or as probabilities from 0 to 1. Naming a foreground makes it a mask."""
-    pixels = _grey(decoded)
-    if foreground or pixels is None or not is_probability(decoded):
+    if foreground or not is_probability(decoded):
         return to_mask(decoded, name, foreground, "--predicted-foreground")
-    has_fractions = pixels.dtype.kind == "f"
-    white = 1 if has_fractions else 65535 if pixels.dtype == np.uint16 else 255
+    return to_probability(decoded, name)
+
+
+def to_probability(decoded: Decoded, name: object) -> Float[np.ndarray, "h w"]:
+    """A grey picture as probabilities. White is 1 for floats, 65535 for 16 bits, and otherwise 255."""
+    pixels = _grey(decoded)
+    if pixels is None:
+        raise RsnetError(f"{name}: is not a grey picture, so it cannot be a map of probabilities")
+    white = 1 if pixels.dtype.kind in "bf" else 65535 if pixels.dtype == np.uint16 else 255
     low, high = pixels.min(), pixels.max()
     if not 0 <= low <= high <= white:
         raise RsnetError(f"{name}: probabilities must lie from 0 to {white}, not {low:g} to {high:g}")

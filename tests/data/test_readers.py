@@ -1,10 +1,15 @@
 import gzip
+import io
 import struct
+import sys
 import zlib
 
 import imagecodecs
 import numpy as np
+import pillow_heif
+import pydicom
 import pytest
+import scipy.io
 import tifffile
 from etils import epath
 from helpers import label, photo, save
@@ -12,91 +17,13 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from rsnet import RsnetError, read_mask, read_photo
-from rsnet.data.dataset import read_example
+from rsnet.data import formats, images
+from rsnet.data.examples import read_example
 from rsnet.data.samples import Sample
 
 MASK, PHOTO = label(0), photo(0)
-GREY = MASK * np.uint8(255)
-
-
-def coloured(on, off):
-    return np.where(MASK[..., None], np.uint8(on), np.uint8(off))
-
-
-def paletted(indices, *colours):
-    image = Image.fromarray(indices.astype(np.uint8))
-    image.putpalette(np.ravel(colours).tolist())
-    return image
-
-
-MASK_FILES = {
-    "ones.png": MASK.astype(np.uint8),
-    "grey.png": GREY,
-    "grey.ppm": GREY,
-    "bit.png": MASK,
-    "bit.tif": MASK,
-    "deep.png": MASK * np.uint16(65535),
-    "deep_ones.png": MASK.astype(np.uint16),
-    "float.tif": MASK.astype(np.float32),
-    "palette.png": paletted(MASK, (0, 0, 0), (128, 0, 0)),
-    "reversed.png": paletted(~MASK, (255, 255, 255), (0, 0, 0)),
-    "nearly.gif": paletted(MASK, (4, 2, 4), (252, 254, 252)),
-    "viridis.png": coloured((253, 231, 36), (68, 1, 84)),
-    "rgb.png": coloured((255, 255, 255), (0, 0, 0)),
-    "red.png": coloured((255, 0, 0), (0, 0, 0)),
-    "blue.bmp": coloured((0, 0, 255), (0, 0, 0)),
-    "opaque.png": coloured((255, 255, 255, 255), (0, 0, 0, 255)),
-    "black_on_clear.png": coloured((0, 0, 0, 255), (255, 255, 255, 0)),
-    "faint_red_on_clear.png": coloured((255, 0, 0, 100), (0, 0, 0, 0)),
-    "ringing.jpg": GREY,
-    "red_ringing.jpg": coloured((255, 0, 0), (0, 0, 0)),
-}
-
-
-@pytest.mark.parametrize("name", MASK_FILES)
-def test_every_form_gives_the_same_mask(tmp_path, name):
-    path = save(tmp_path / name, MASK_FILES[name], **({"quality": 90} if name.endswith("jpg") else {}))
-    np.testing.assert_array_equal(read_mask(path), MASK)
-
-
-def test_soft_edges_are_cut_halfway(tmp_path):
-    big = np.kron(MASK, np.ones((4, 4)))
-    soft = (255 * ndimage.gaussian_filter(big, 0.8)).astype(np.uint8)
-    assert (read_mask(save(tmp_path / "soft.png", soft)) != big).mean() < 0.002
-
-
-def test_gzip_and_blank_masks(tmp_path):
-    (tmp_path / "a.ppm.gz").write_bytes(gzip.compress(save(tmp_path / "a.ppm", GREY).read_bytes()))
-    np.testing.assert_array_equal(read_mask(tmp_path / "a.ppm.gz"), MASK)
-    for name in ("blank.png", "blank.jpg"):
-        assert not read_mask(save(tmp_path / name, 0 * GREY)).any()
-
-
-CLASSES = MASK * (1 + (np.arange(MASK.shape[1]) > 30))
-
-
-@pytest.mark.parametrize(
-    ("pixels", "named", "choice", "expected"),
-    [
-        (CLASSES.astype(np.uint8), "values 0, 1, 2", "2", CLASSES == 2),
-        (CLASSES.astype(np.uint8), "--foreground nonzero", "nonzero", MASK),
-        (np.uint8([(0, 0, 0), (255, 0, 0), (0, 255, 0)])[CLASSES], "#ff0000", "#ff0000", CLASSES == 1),
-        (paletted(CLASSES, (0, 0, 0), (128, 0, 0), (0, 128, 0)), "2 = #008000", "1,2", MASK),
-        (255 - GREY, "--foreground dark", "dark", MASK),
-        (coloured((255, 0, 0), (255, 255, 255)), "mostly bright", "dark", MASK),
-        (np.full_like(GREY, 255), "mostly bright", "dark", MASK & False),
-    ],
-)
-def test_ambiguous_masks_name_their_values_and_the_option(tmp_path, pixels, named, choice, expected):
-    path = save(tmp_path / "mask.png", pixels)
-    with pytest.raises(RsnetError, match=named):
-        read_mask(path)
-    np.testing.assert_array_equal(read_mask(path, choice), expected)
-
-
-def test_classes_in_a_jpeg_are_refused(tmp_path):
-    with pytest.raises(RsnetError, match="several classes"):
-        read_mask(save(tmp_path / "mask.jpg", np.kron(CLASSES * 127, np.ones((3, 3))).astype(np.uint8)))
+SHADES = PHOTO[..., 1]
+DEEP = np.random.default_rng(0).integers(0, 65536, (40, 56, 5), np.uint16)
 
 
 @pytest.mark.parametrize("factor", [257, 4095 / 255], ids=["16 bits", "12 in 16"])
@@ -131,10 +58,199 @@ def test_exif_orientation_matches_pillow(tmp_path, extension, orientation):
 
 
 @pytest.mark.parametrize("drawn_upright", [True, False])
-def test_a_turned_photo_stays_aligned_with_its_mask(tmp_path, drawn_upright):
-    mask = epath.Path(save(tmp_path / "mask.png", np.rot90(GREY, -1) if drawn_upright else GREY))
-    example = read_example(Sample("a", turned(tmp_path / "a.png", GREY, 6), mask))
-    np.testing.assert_array_equal(example.photo[..., 0] > 0, example.label)
+@pytest.mark.parametrize("orientation", range(2, 9))
+@pytest.mark.parametrize("shape", [(96, 96), (80, 112)])
+def test_a_turned_photo_stays_aligned_with_its_mask(tmp_path, shape, orientation, drawn_upright):
+    lines = label(1, shape)
+    stored = (photo(1, shape) // 4 + 150 - 40 * lines[..., None]).astype(np.uint8)
+    upright = images.orient(lines, orientation)
+    mask = epath.Path(save(tmp_path / "mask.png", upright if drawn_upright else lines))
+    example = read_example(Sample("a", turned(tmp_path / "a.png", stored, orientation), mask))
+    np.testing.assert_array_equal(example.label, upright)
+
+
+def test_a_mask_that_fits_neither_way_is_refused(tmp_path):
+    mask = epath.Path(save(tmp_path / "mask.png", MASK))
+    with pytest.raises(RsnetError, match="without that tag"):
+        read_example(Sample("a", turned(tmp_path / "a.png", PHOTO, 3), mask))
+
+
+def written(write, *args, **options):
+    write(file := io.BytesIO(), *args, **options)
+    return file.getvalue()
+
+
+def tiff(pixels, **options):
+    return written(tifffile.imwrite, pixels, **options)
+
+
+def picture(pixels, kind, mode=None, **options):
+    return written(Image.fromarray(pixels).convert(mode).save, kind, **options)
+
+
+def pages(*arrays, first_type=0):
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        for number, array in enumerate(arrays):
+            writer.write(array, subfiletype=0 if number else first_type)
+    return file.getvalue()
+
+
+def dicom(pixels, photometry, **fields):
+    record = pydicom.Dataset()
+    record.SOPClassUID = pydicom.uid.OphthalmicPhotography8BitImageStorage
+    record.set_pixel_data(pixels, photometry, 8 * pixels.itemsize, generate_instance_uid=False)
+    record.update({"SOPInstanceUID": "1.2.3", **fields})
+    return written(record.save_as, enforce_file_format=True)
+
+
+def heic(pixels):
+    return written(pillow_heif.from_pillow(Image.fromarray(pixels)).save, quality=-1, chroma=444)
+
+
+OPAQUE = np.full((40, 56, 1), 65535, np.uint16)
+# Each file, and the pixels that it must give with its own channels and depth.
+FILES = {
+    "min-is-white": (tiff(65535 - DEEP[..., 0], photometric="miniswhite"), DEEP[..., :1]),
+    "min-is-white, 8 bits": (tiff(255 - SHADES, photometric="miniswhite"), SHADES[..., None]),
+    "thumbnail first": (pages(PHOTO[::8, ::8], PHOTO, first_type=1), PHOTO),
+    "unmarked thumbnail": (pages(PHOTO[::8, ::8], PHOTO), PHOTO),
+    "float": (tiff(PHOTO / 255.0, photometric="rgb"), PHOTO),
+    "half float, to 255": (tiff(PHOTO.astype(np.float16), photometric="rgb"), PHOTO),
+    "tiled, big-endian": (tiff(DEEP[..., :3], tile=(16, 16), byteorder=">", compression="zlib"), DEEP[..., :3]),
+    "planar": (tiff(np.moveaxis(PHOTO, 2, 0), photometric="rgb", planarconfig="separate"), PHOTO),
+    "palette TIFF": (picture(SHADES, "TIFF", "P"), PHOTO[..., [1, 1, 1]]),
+    "CMYK TIFF": (picture(PHOTO, "TIFF", "CMYK"), PHOTO),
+    "fourth band": (tiff(DEEP[..., :4], photometric="rgb", extrasamples=["unspecified"]), DEEP[..., :4]),
+    "fourth band called alpha": (tiff(DEEP[..., :4], photometric="rgb"), DEEP[..., :4]),
+    "true alpha": (tiff(np.dstack([DEEP[..., :3], OPAQUE]), photometric="rgb"), DEEP[..., :3]),
+    "five bands": (tiff(DEEP, photometric="minisblack", planarconfig="contig"), DEEP),
+    "five bands, untagged": (tiff(DEEP), DEEP),
+    "ImageJ channels": (tiff(np.moveaxis(DEEP, 2, 0), imagej=True, metadata={"axes": "CYX"}), DEEP),
+    "OME channels": (tiff(np.moveaxis(DEEP[..., :2], 2, 0), ome=True, metadata={"axes": "CYX"}), DEEP[..., :2]),
+    "12 bits in a PPM": (b"P6 56 40 65535\n" + (DEEP[..., :3] >> 4).astype(">u2").tobytes(), DEEP[..., :3] >> 4),
+    "grey with alpha": (imagecodecs.png_encode(np.dstack([DEEP[..., :1], OPAQUE])), DEEP[..., :1]),
+    "large profile": (picture(PHOTO, "PNG", icc_profile=bytes(1_500_000)), PHOTO),
+    "JPEG 2000": (picture(PHOTO, "JPEG2000"), PHOTO),
+    "deep JPEG 2000": (imagecodecs.jpeg2k_encode(DEEP[..., :3].copy(), level=0), DEEP[..., :3]),
+    "BMP, gzipped": (gzip.compress(picture(PHOTO, "BMP"), mtime=0), PHOTO),
+    "WebP": (picture(PHOTO, "WEBP", lossless=True), PHOTO),
+    "GIF": (picture(SHADES // 2 * 2, "GIF"), PHOTO[..., [1, 1, 1]] // 2 * 2),
+    "DICOM": (dicom(PHOTO, "RGB"), PHOTO),
+    "inverted DICOM": (dicom(65535 - DEEP[..., 0], "MONOCHROME1"), DEEP[..., :1]),
+    "npy, channels first": (written(np.save, np.moveaxis(DEEP, 2, 0)), DEEP),
+    "npz": (written(np.savez_compressed, image=PHOTO, label=MASK, scale=[1, 2]), PHOTO),
+    "MATLAB": (written(scipy.io.savemat, {"img": PHOTO, "note": "text", "n": 3}), PHOTO),
+}
+SMOOTH = ndimage.gaussian_filter(PHOTO, (2, 2, 0))
+LOSSY = {"JPEG": picture(SMOOTH, "JPEG", quality=95), "AVIF": picture(SMOOTH, "AVIF", quality=95), "HEIC": heic(SMOOTH)}
+
+
+def stored(tmp_path, content):
+    """The name says nothing about the format, as is the case with many real files."""
+    (tmp_path / "file.png").write_bytes(content)
+    return epath.Path(tmp_path / "file.png")
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_formats_give_their_own_pixels(tmp_path, name):
+    content, expected = FILES[name]
+    path = stored(tmp_path, content)
+    np.testing.assert_array_equal(read_photo(path, channels=None, bits=None), expected, strict=True)
+    assert read_photo(path).shape == (*images.size_of(path), 3) and read_photo(path).dtype == np.uint8
+
+
+@pytest.mark.parametrize("name", LOSSY)
+def test_lossy_formats(tmp_path, name):
+    decoded = images.decode(stored(tmp_path, LOSSY[name]))
+    assert decoded.is_lossy and np.abs(images.to_photo(decoded) - SMOOTH.astype(int)).mean() < 3
+
+
+@pytest.mark.parametrize("name", ["AVIF", "HEIC"])
+def test_phone_formats_are_turned_once(tmp_path, name):
+    (exif := Image.Exif())[0x0112] = 6
+    image = Image.fromarray(SMOOTH)
+    if name == "HEIC":
+        content = written(pillow_heif.from_pillow(image).save, quality=-1, exif=exif.tobytes())
+    else:
+        content = written(image.save, "AVIF", quality=95, exif=exif)
+    assert np.abs(read_photo(stored(tmp_path, content)) - np.rot90(SMOOTH, -1).astype(int)).mean() < 3
+
+
+def test_deep_data_keeps_its_contrast():
+    hot = SHADES * np.uint16(16)
+    hot[3, 3] = hot[:, 20] = 65535
+    assert np.abs(images.conform(hot[..., None]) - SHADES[..., None].astype(int))[hot < 65535].max() <= 1
+    for narrow in (20000 + 4 * SHADES.astype(np.uint16), 1000 + SHADES.astype(np.uint16), SHADES - 1000.0):
+        assert np.abs(images.to_photo(images.Decoded(narrow)) - SHADES[..., None].astype(int)).mean() < 12
+    dull = 100 + SHADES[..., None] // 16
+    np.testing.assert_array_equal(images.conform(dull * np.uint16(257), channels=1), dull)
+
+
+def test_conform():
+    assert images.conform(PHOTO) is PHOTO and images.conform(DEEP, 5, 16) is DEEP
+    np.testing.assert_array_equal(images.conform(images.conform(PHOTO, bits=16)), PHOTO)
+    assert np.abs(images.conform(PHOTO, 1)[..., 0] - np.int16(Image.fromarray(PHOTO).convert("L"))).max() <= 1
+    with pytest.raises(RsnetError, match="has 3 channels, but 5 are needed"):
+        images.conform(PHOTO, 5)
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_matlab_labels(tmp_path, compressed):
+    cell = np.empty(1, object)
+    cell[0] = {"Segmentation": 1 + MASK.astype(np.uint8), "Boundaries": label(1)}
+    for content in ({"groundTruth": cell[0]}, {"groundTruth": cell}, {"bw": MASK}, {"image": PHOTO, "gt": 1.0 * MASK}):
+        path = stored(tmp_path, written(scipy.io.savemat, content, do_compression=compressed))
+        np.testing.assert_array_equal(read_mask(path), MASK)
+
+
+def test_cfd_agrees_with_scipy(real_data):
+    for path in sorted((real_data / "CFD/groundTruth").iterdir())[::10]:
+        expected = scipy.io.loadmat(path, simplify_cells=True)["groundTruth"]["Segmentation"] == 2
+        np.testing.assert_array_equal(read_mask(path, "2"), expected)
+
+
+def test_spacing_and_map_coordinates(tmp_path):
+    assert images.decode(stored(tmp_path, dicom(PHOTO, "RGB", PixelSpacing=[0.01, 0.02]))).spacing == (0.01, 0.02)
+    keys = (1, 1, 0, 3, 1024, 0, 1, 1, 1025, 0, 1, 1, 3072, 0, 1, 32633)
+    tags = [(33550, "d", 3, (0.5, 0.25, 0)), (33922, "d", 6, (2, 4, 0, 500, 900, 0)), (34735, "H", 16, keys)]
+    decoded = images.decode(stored(tmp_path, tiff(PHOTO, extratags=tags)))
+    assert (decoded.transform, decoded.spacing, decoded.epsg) == ((0.5, 0, 499, 0, -0.25, 901), (250, 500), 32633)
+
+
+@pytest.mark.parametrize(
+    ("module", "content", "extra"),
+    [("pydicom", FILES["DICOM"][0], "dicom"), ("pillow_heif", LOSSY["HEIC"], "heic")],
+    ids=["DICOM", "HEIC"],
+)
+def test_a_missing_reader_names_its_extra(tmp_path, monkeypatch, module, content, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(RsnetError, match=rf"rsnet\[{extra}\]"):
+        read_photo(stored(tmp_path, content))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [name for name in (*FILES, *LOSSY) if name != "large profile"])
+def test_damaged_files_give_a_photo_or_a_message(name):
+    content, random = LOSSY.get(name) or FILES[name][0], np.random.default_rng(0)
+    for _ in range(12):
+        spoilt = np.frombuffer(content, np.uint8)[
+            : len(content) - random.choice([0, 0, 0, 9, len(content) // 2])
+        ].copy()
+        spoilt[random.integers(0, min(len(spoilt), 400), 3)] = random.integers(0, 256, 3)
+        try:
+            assert images.to_photo(formats.decode_bytes(spoilt.tobytes(), "spoilt"), "spoilt").shape[2] == 3
+        except RsnetError as error:
+            assert str(error).startswith("spoilt: ")
+
+
+def huge_array():
+    header = {"descr": "|u1", "fortran_order": False, "shape": (20_000, 20_000)}
+    return written(np.lib.format.write_array_header_1_0, header)
+
+
+def huge_matlab():
+    packed = zlib.compress(struct.pack("<II", 14, 2**32 - 8))
+    return FILES["MATLAB"][0][:128] + struct.pack("<II", 15, len(packed)) + packed
 
 
 def huge_header():
@@ -150,6 +266,14 @@ def huge_header():
         (lambda _: b"some text", "not a readable image"),
         (lambda _: b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "Git LFS"),
         (lambda _: huge_header(), "128 megapixels"),
+        (lambda _: huge_array(), "128 megapixels"),
+        (lambda _: huge_matlab(), "1.6 GB"),
+        (lambda _: b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n%%EndComments\n", "not a readable image"),
+        (lambda _: picture(PHOTO, "TGA"), "not a readable image"),
+        (lambda _: pages(PHOTO, PHOTO), "several pages"),
+        (lambda _: tiff(PHOTO)[:3000], "damaged"),
+        (lambda _: written(np.save, np.array([[print]])), "pickled"),
+        (lambda _: written(np.savez, a=PHOTO, b=PHOTO), "several arrays"),
     ],
 )
 def test_bad_files_are_named(tmp_path, spoil, cause):
