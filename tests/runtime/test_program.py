@@ -1,0 +1,69 @@
+"""What every command shares: its errors, its output, and the files that it stores."""
+
+import io
+import json
+import zipfile
+from importlib import metadata
+
+import numpy as np
+import pytest
+from etils import epath
+
+from rsnet.commands.program import Program
+from rsnet.errors import RsnetError
+from rsnet.runtime import files
+
+
+def program_that(action):
+    program = Program("rsnet", "")
+    program.add("act", action)
+    return lambda _words: program.run(["act"])
+
+
+def test_version(cli, capsys):
+    with pytest.raises(SystemExit):
+        cli("--version")
+    assert capsys.readouterr().out == f"rsnet {metadata.version('rsnet')}\n"
+
+
+def test_a_latin_1_file_name_is_printed(cli):
+    def action(_args):
+        print("caf\udce9.png")
+        raise RsnetError("caf\udce9.png: bad")
+
+    assert cli(main=program_that(action)) == (1, "caf\\udce9.png\n", "rsnet: error: caf\\udce9.png: bad\n")
+
+
+def test_an_error_in_a_users_code_keeps_its_traceback(cli, tmp_path):
+    with pytest.raises(FileNotFoundError):
+        cli(main=program_that(lambda _args: (tmp_path / "weights.npy").read_bytes()))
+
+
+@pytest.mark.parametrize("stamp", [{}, {"version": "1"}, {"version": True}, {"version": 0}])
+def test_a_malformed_stamp_is_named(tmp_path, stamp):
+    (tmp_path / "run.json").write_text(json.dumps({"format": "rsnet.run", **stamp}))
+    with pytest.raises(RsnetError, match=r"run\.json: damaged"):
+        files.read_json(epath.Path(tmp_path / "run.json"), "run")
+
+
+@pytest.mark.parametrize(("length", "compression"), [(10**12, zipfile.ZIP_STORED), (1, zipfile.ZIP_DEFLATED)])
+def test_arrays_that_could_outgrow_their_file_are_refused(tmp_path, length, compression):
+    path, member = epath.Path(tmp_path / "model.rsnet"), io.BytesIO()
+    files.write_arrays(path, "bundle", {}, {"w": np.asfortranarray(np.arange(6).reshape(2, 3))})
+    assert files.read_arrays(path, "bundle")[1]["w"].tolist() == [[0, 1, 2], [3, 4, 5]]
+    np.lib.format.write_array_header_1_0(member, {"descr": "u1", "fortran_order": False, "shape": (length,)})
+    with zipfile.ZipFile(path, "a", compression) as archive:
+        archive.writestr("large.npy", member.getvalue() + b"x")
+    with pytest.raises(RsnetError, match="damaged"):
+        files.read_arrays(path, "bundle")
+
+
+def test_listing_survives_brackets_and_links_that_loop(tmp_path):
+    folder = tmp_path / "run[lr=1]"
+    (folder / "a").mkdir(parents=True)
+    for path in (folder / "a/run.json", tmp_path / "outside.json"):
+        path.touch()
+    (folder / "a/up").symlink_to(folder)
+    (folder / "top").symlink_to(tmp_path)
+    expected = [epath.Path(folder / "a/run.json")]
+    assert files.walk(epath.Path(folder)) == files.glob(epath.Path(folder), "*/run.json") == expected
