@@ -35,9 +35,9 @@ def find_samples(data: files.PathLike | Patterns, options: DataOptions = DEFAULT
     if isinstance(data, Patterns):
         return _pair(stock.of_patterns(data), options, is_explicit=True)
     if str(data).startswith("tfds:"):
-        from rsnet.data import tfds
+        from rsnet.data import tfds_records
 
-        return tfds.list_prepared(str(data).removeprefix("tfds:"))
+        return tfds_records.list_prepared(str(data).removeprefix("tfds:"), options)
     root = epath.Path(data)
     if root.is_dir():
         found = entries.find(root)

@@ -12,7 +12,7 @@ from rsnet.data.annotations import reading
 from rsnet.data.options import DataOptions
 from rsnet.data.samples import SPLIT_WORDS, Listing, Sample
 from rsnet.errors import RsnetError
-from rsnet.runtime import files
+from rsnet.runtime import files, outputs
 
 _FILE = "s?(path|file|filename|filepath|name)?s?"
 _NUMBER = "s?(id|no|nr|num|number|code|name|key|uid|identifier|idx|index)?"
@@ -134,10 +134,16 @@ def _groups(
 ) -> list[str | None]:
     """Of several columns, such as patients and their videos, the one whose groups hold those of the others."""
     given = {}
+    # Models remember groups from set to set, and every list numbers its folds alike.
+    prefix = "" if "group" in columns else f"{outputs.digest(repr(columns['image']).encode())} fold "
     for heading, cells in (columns.get("group") or columns.get("fold", {})).items():
         # Filling in may join photos that are independent. That is safe, whereas parting a subject is a leak.
         cells = list(itertools.accumulate(cells, lambda above, cell: cell or above)) if _is_merged(cells) else cells
-        given[heading] = [None if cell.lower() in _MISSING else naming.fold(cell) for cell in cells]
+        spellings: dict[str, str] = {}  # `P1` and `p1` are one subject, who keeps the first spelling.
+        given[heading] = [
+            None if cell.lower() in _MISSING else prefix + spellings.setdefault(naming.fold(cell), cell)
+            for cell in cells
+        ]
     if not given:
         return [None] * count
 

@@ -1,119 +1,152 @@
 """Reports on a data set before training."""
 
 import collections
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from etils import epath
-from PIL import Image, ImageDraw
 
-from rsnet.data import images, splits
-from rsnet.data.dataset import Dataset
+from rsnet.data import images, provenance, splits
+from rsnet.data.dataset import Dataset, DataSource
 from rsnet.data.options import DataOptions
 from rsnet.errors import RsnetError
-from rsnet.inference.predict import overlay
 from rsnet.morphometry.centreline import trace
-from rsnet.runtime import compile_cache, files
-from rsnet.study import ceiling
+from rsnet.runtime import compile_cache, files, outputs, tables
+from rsnet.study import ceiling, contact_sheet, label_fit
+from rsnet.training.specs import suggest_scale_and_fold
 
 _SAMPLED_PIXELS = 50_000_000  # Enough for steady widths, and few enough to take seconds.
 _SAMPLED_IMAGES = 32
 _WIDTH_EDGES = (0, 2, 4, 6, 10, 14, 24, np.inf)
-_CELL, _COLUMNS, _SHOWN = 256, 6, 48
+_SHOWN = 48
+_LEAST_RANKED = 5
+_CAPTION_LENGTH = 40
 
 
 def check(
-    data: files.PathLike,
-    *,
-    sheet: files.PathLike | None = None,
-    fundus: str = "auto",
-    foreground: str = "",
-    skip_unlabelled: bool = False,
+    data: DataSource, *, sheet: files.PathLike | None = None, fundus: str = "auto", **reading: Any
 ) -> dict[str, Any]:
-    """Reads every file. `problems` would stop training; `notes` would not. `sheet` gets a contact sheet."""
+    """Reads every file of a data set, and reports how it is read and what is wrong with it.
+
+    Args:
+        data: Whatever `train` takes as its data.
+        sheet: Where to write a contact sheet of the images as they are read, the doubtful ones first.
+        fundus: Whether the photos have a field of view: "auto", "yes" or "no".
+        **reading: The other fields of a config's `data` section that say how files are read: `foreground`, `classes`,
+            `ignore`, `line_width`, `negatives` and `skip_unlabelled`.
+
+    Returns:
+        What `rsnet check --json` prints. Its `problems` would stop training, and its `notes` would not.
+    """
     compile_cache.enable()
-    dataset = Dataset(data, DataOptions(fundus, foreground, skip_unlabelled=skip_unlabelled), strict=False)
-    found: dict[str, Any] = {"images": len(dataset), "problems": dataset.problems, "notes": dataset.notes}
-    if not len(dataset):
-        return files.stamp("check", found)
-    try:
-        split = splits.make_split(dataset)._asdict()
-    except RsnetError as error:
-        split = {"test": list(range(len(dataset)))}
-        dataset.notes.append(str(error))
-    split_of = {index: name for name, indices in split.items() for index in indices}
+    dataset = data if isinstance(data, Dataset) else Dataset(data, DataOptions(fundus=fundus, **reading), strict=False)
+    notes = list(dataset.notes)
+    found = {"images": len(dataset), "problems": dataset.problems, "notes": notes, "rule": dataset.rule}
+    if len(dataset):
+        try:
+            split = splits.make_split(dataset)._asdict()
+        except RsnetError as error:
+            split = {"test": list(range(len(dataset)))}
+            notes.append(str(error))
+        split_of = {index: name for name, indices in split.items() for index in indices}
+        fits = label_fit.rank(dataset)
+        suspects = [index for index, fit in fits.items() if fit < label_fit.SUSPECT_BELOW]
+        found |= _describe(dataset) | {"splits": {name: len(indices) for name, indices in split.items()}}
+        found |= _leaks(dataset, split_of, notes) | _worst_fits(dataset, fits, suspects, notes)
+        # The suggested scale is a choice of recipe, so it leaves the test images alone.
+        found |= _widths(dataset, sorted(split.get("train") or split["test"]))
+        if sheet is not None:
+            _write_sheet(epath.Path(sheet), dataset, split_of, suspects)
+    headline = {"images": len(dataset), "problems": len(dataset.problems), "notes": len(notes)}
+    return tables.Result(files.stamp("check", found), found.get("ceiling", []), headline)
+
+
+def _describe(dataset: Dataset) -> dict[str, Any]:
+    areas = np.array([facts.height * facts.width for facts in dataset.facts])
+    class_pixels = np.array([facts.class_pixels for facts in dataset.facts])
+    sizes = collections.Counter(f"{facts.width}×{facts.height}" for facts in dataset.facts)
+    assert dataset.meaning is not None
+    return {
+        "sets": sorted({sample.source for sample in dataset.samples} - {""}),
+        "sizes": dict(sizes.most_common()),
+        "channels": dataset.channels,
+        "bits": dataset.bits,
+        "fundus": dataset.is_fundus,
+        "given_fovs": sum(sample.fov is not None for sample in dataset.samples),
+        "meaning": dataset.meaning.describe(),
+        "empty_labels": sum(not facts.label_pixels for facts in dataset.facts),
+        "foreground_share": float(np.mean([facts.label_pixels for facts in dataset.facts] / areas)),
+        "ignored_share": float(np.mean([facts.ignored_pixels for facts in dataset.facts] / areas)),
+        "classes": {
+            name: {"share": float(np.mean(pixels / areas)), "images": int(np.count_nonzero(pixels))}
+            for name, pixels in zip(dataset.classes, class_pixels.T, strict=False)
+        },
+    }
+
+
+def _leaks(dataset: Dataset, split_of: dict[int, str], notes: list[str]) -> dict[str, Any]:
+    """Only a set's own split can leak. One that rsnet makes keeps each subject together."""
     names = [sample.name for sample in dataset.samples]
-    twins = [{"images": [names[a], names[b]], "splits": [split_of[a], split_of[b]]} for a, b in dataset.near_duplicates]
-    dataset.notes += [
-        "{} ({}) and {} ({}) are near-duplicates in different splits".format(
-            *np.ravel([twin["images"], twin["splits"]], "F")
-        )
-        for twin in twins
-        if len(set(twin["splits"])) > 1
+    notes += [
+        f"{names[a]} ({split_of[a]}) and {names[b]} ({split_of[b]}) are near-duplicates in different splits"
+        for a, b in dataset.near_duplicates
+        if split_of[a] != split_of[b]
     ]
-    # The suggested scale is a choice of recipe, so it leaves the test images alone.
-    sampled = _spread_out(sorted(split.get("train") or split["test"]), _SAMPLED_IMAGES)
-    sampled = _spread_out(
-        sampled, max(int(_SAMPLED_PIXELS / np.mean([np.prod(dataset.facts[i][:2]) for i in sampled])), 1)
-    )
+    subjects = provenance.subjects(dataset)
+    learnt = {subjects[index] for index, name in split_of.items() if name != "test"}
+    overlaps = [names[index] for index, name in split_of.items() if name == "test" and subjects[index] in learnt]
+    if overlaps:
+        notes.append(f"test images that share a subject with training or validation: {len(overlaps)}, as {overlaps[0]}")
+    twins = [{"images": [names[a], names[b]], "splits": [split_of[a], split_of[b]]} for a, b in dataset.near_duplicates]
+    return {"subjects": len(set(subjects)), "near_duplicates": twins, "overlaps": len(overlaps)}
+
+
+def _worst_fits(dataset: Dataset, fits: dict[int, float], suspects: list[int], notes: list[str]) -> dict[str, Any]:
+    if 2 * len(suspects) > len(fits) > 1:
+        notes.append("most labels do not lie on their photos' structures; look at the rule, and at --sheet")
+    else:
+        notes += [
+            f"{dataset.samples[index].label}: does not lie on the structures of {dataset.samples[index].name}"
+            f" (fit {fits[index]:.2f}, where 1 is typical); it may be another photo's label"
+            for index in suspects
+        ]
+    worst = itertools.islice(fits.items(), max(len(suspects), _LEAST_RANKED))
+    return {"worst_fits": [{"image": dataset.samples[index].name, "fit": fit} for index, fit in worst]}
+
+
+def _widths(dataset: Dataset, training: list[int]) -> dict[str, Any]:
+    """The widths of a sample of the labels, and what follows from them for the input's scale."""
+    sampled = _spread_out([i for i in training if dataset.facts[i].label_pixels] or training, _SAMPLED_IMAGES)
+    mean_area = np.mean([dataset.facts[index].height * dataset.facts[index].width for index in sampled])
+    sampled = _spread_out(sampled, max(int(_SAMPLED_PIXELS / mean_area), 1))
     lines = [trace(dataset[index].label) for index in sampled]
     lengths = np.sum([np.histogram(line.widths, _WIDTH_EDGES, weights=line.lengths)[0] for line in lines], axis=0)
     rows = ceiling.ceiling(dataset, sampled)
-    if sheet is not None:
-        shown = [*dict.fromkeys([*np.ravel(dataset.near_duplicates), *_spread_out(list(range(len(dataset))), _SHOWN)])][
-            :_SHOWN
-        ]
-        inputs = [epath.Path(str(path)) for sample in dataset.samples for path in (sample.image, sample.label)]
-        images.refuse_to_replace([epath.Path(sheet)], inputs)
-        images.write_image(
-            epath.Path(sheet), _contact_sheet(dataset, {int(i): f"{split_of[i]}: {names[i]}" for i in shown})
-        )
-    sizes = collections.Counter(f"{facts.width}×{facts.height}" for facts in dataset.facts)
-    return files.stamp(
-        "check",
-        found
-        | {
-            "sets": sorted({sample.source for sample in dataset.samples} - {""}),
-            "splits": {name: len(indices) for name, indices in split.items()},
-            "sizes": dict(sizes.most_common()),
-            "fundus": dataset.is_fundus,
-            "given_fovs": sum(sample.fov is not None for sample in dataset.samples),
-            "empty_labels": sum(not facts.label_pixels for facts in dataset.facts),
-            "foreground_share": float(
-                np.mean([facts.label_pixels / facts.height / facts.width for facts in dataset.facts])
-            ),
-            "near_duplicates": twins,
-            "sampled_images": len(sampled),
-            "width_histogram": [
-                {"from_px": low, "length_share": float(length / max(lengths.sum(), 1))}
-                for low, length in zip(_WIDTH_EDGES, lengths, strict=False)
-            ],
-            "ceiling": rows,
-            "suggested_scale": ceiling.suggest_scale(rows),
-        },
-    )
+    scale, fold = suggest_scale_and_fold(dataset, training)
+    return {
+        "sampled_images": len(sampled),
+        "width_histogram": [
+            {"from_px": low, "length_share": float(length / max(lengths.sum(), 1))}
+            for low, length in zip(_WIDTH_EDGES, lengths, strict=False)
+        ],
+        "ceiling": rows,
+        "suggested_scale": ceiling.suggest_scale(rows),
+        "suggested_input": {"scale": scale, "fold": int(fold)},
+    }
 
 
-def _spread_out(indices: list[int], most: int) -> list[int]:
+def _spread_out(indices: Sequence[int], most: int) -> Sequence[int]:
     return indices[:: -(-len(indices) // most)]
 
 
-def _contact_sheet(dataset: Dataset, captions: dict[int, str]) -> Image.Image:
-    """Each photo as it will be read, with its label in green and what lies outside its FOV in blue."""
-
-    def cell(index: int) -> Image.Image:
-        example = dataset[index]
-        photo, label, region = example.photo, example.label, example.region
-        marked = overlay(photo, label)
-        picture = Image.fromarray(
-            marked if region is None else np.where(region[..., None], marked, np.array([30, 40, 90], np.uint8))
-        )
-        picture.thumbnail((_CELL - 4, _CELL - 18))
-        return picture
-
-    sheet = Image.new("RGB", (_CELL * min(_COLUMNS, len(captions)), _CELL * -(-len(captions) // _COLUMNS)), "white")
-    for place, (picture, caption) in enumerate(zip(files.map_all(cell, captions), captions.values(), strict=True)):
-        left, top = place % _COLUMNS * _CELL + 2, place // _COLUMNS * _CELL
-        sheet.paste(picture, (left, top + 16))
-        ImageDraw.Draw(sheet).text((left, top + 3), caption[:44], fill="black")
-    return sheet
+def _write_sheet(path: epath.Path, dataset: Dataset, split_of: dict[int, str], suspects: list[int]) -> None:
+    doubtful = [*suspects, *itertools.chain.from_iterable(dataset.near_duplicates)][: _SHOWN // 2]
+    captions = {}
+    for index in list(dict.fromkeys([*doubtful, *_spread_out(range(len(dataset)), _SHOWN)]))[:_SHOWN]:
+        head = f"{split_of[index]}{', poor fit' if index in suspects else ''}: "
+        captions[index] = head + dataset.samples[index].name[len(head) - _CAPTION_LENGTH :]
+    picture = images.encode(contact_sheet.draw(dataset, captions), ".jpg" if ".jp" in path.suffix.lower() else ".png")
+    # A sheet is only for looking at, so that of one set may replace that of another.
+    outputs.write(path, picture, outputs.Origin("picture", ("contact sheet",)))

@@ -108,7 +108,7 @@ def test_all_problems_are_named_in_one_go(tmp_path):
     [
         "image,mask,split,group\nimages/0.png,masks/0.png,train,p1\nimages/1.png,masks/1.png,test,p2\n",
         "\ufeffMy eyes;;\r\n\r\nImage Path;Group;Label; Split\r\n"
-        '"images\\0.png";P1;masks\\0.png; Train\r\n;;;\r\nimages/1.png;p2;masks/1.png;TEST\r\n',
+        '"images\\0.png";p1;masks\\0.png; Train\r\n;;;\r\nimages/1.png;p2;masks/1.png;TEST\r\n',
     ],
 )
 def test_lists_as_spreadsheets_save_them(tmp_path, text):

@@ -7,13 +7,14 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from rsnet.data import images, naming
+from rsnet.data import fact_cache, formats, images, naming
 from rsnet.data.pairing.entries import Entry
 from rsnet.errors import RsnetError
-from rsnet.runtime import files
+from rsnet.runtime import files, outputs
 
 _SIDE = 384  # Pixels are sampled on a grid of about this size.
 _MASK_VALUES = 16
+_SECOND_LOOKS = 8  # If the first files of a kind are all blank or damaged.
 T = TypeVar("T")
 
 
@@ -45,22 +46,21 @@ class Inspector:
         self.look([entry for kind in kinds for entry in few(kind)])
         found = set()
         for kind in kinds:
-            verdicts = self._verdicts(few(kind))
-            if len(verdicts) == 1:
-                found.update(kind if verdicts == {True} else ())
-                continue
-            verdicts = self._verdicts(kind)
-            for entry in kind:
-                own = self._verdicts([entry]) or verdicts
-                if own == {True} or (len(own) != 1 and self._seems_mask_by_name(entry)):
-                    found.add(entry)
+            verdicts = self._verdicts(few(kind)) or self._verdicts(kind[:: len(kind) // _SECOND_LOOKS + 1])
+            if len(verdicts) == 2:
+                self.look(kind)
+                found.update(filter(self._is_mask, kind))
+            elif verdicts == {True} or (not verdicts and self._is_mask(kind[0])):
+                found.update(kind)
         return found
 
     def _verdicts(self, entries: Sequence[Entry]) -> set[bool]:
         return {look.is_mask for look in self.look(entries) if look.is_mask is not None}
 
-    def _seems_mask_by_name(self, entry: Entry) -> bool:
-        """For a file that is blank or damaged."""
+    def _is_mask(self, entry: Entry) -> bool:
+        """By its pixels or, if it is blank or damaged, by its name."""
+        if verdicts := self._verdicts([entry]):
+            return verdicts.pop()
         if (named := is_named_mask(entry)) is not None:
             return named
         return any(look.share == 0 for look in self.look([entry])) and entry.extension not in (".jpg", ".jpeg")
@@ -97,7 +97,15 @@ def _by_kind_of_name(entries: Sequence[Entry]) -> list[list[Entry]]:
 
 
 def _look(entry: Entry) -> Look:
-    decoded = images.decode(entry.source)
+    if hasattr(entry.source, "decode"):  # Only the size of these is ever in question.
+        return Look(None, 0, False, tuple(sorted(entry.source.decode().pixels.shape[:2])))
+    content, is_label = files.read_bytes(entry.source), bool(is_named_mask(entry))
+    key = f"look {is_label} {outputs.digest(content)}"
+    *fields, sides = fact_cache.remember(key, lambda: _look_at(formats.decode_bytes(content, entry, is_label)))
+    return Look(*fields, sides=tuple(sides))
+
+
+def _look_at(decoded: images.Decoded) -> Look:
     sides = decoded.pixels.shape[:2]
     pixels = decoded.pixels[:: -(-sides[0] // _SIDE), :: -(-sides[1] // _SIDE)]
     colours = np.atleast_3d(pixels if decoded.palette is None else decoded.palette[pixels]).astype(np.float32)

@@ -42,7 +42,7 @@ class Layers:
 
     def decode(self) -> images.Decoded:
         names, sources, _ = zip(*self.layers, strict=True)
-        planes = [masks.to_mask(images.decode(source), source, side) for _, source, side in self.layers]
+        planes = [masks.to_mask(images.decode(source, is_label=True), source, side) for _, source, side in self.layers]
         return images.Decoded(_stack(planes, list(sources)), class_names=names)
 
 
@@ -57,7 +57,7 @@ class Selection:
         return str(self.source)
 
     def decode(self) -> images.Decoded:
-        decoded = images.decode(self.source)
+        decoded = images.decode(self.source, is_label=True)
         # Regions are numbered from 1, so a file with zeros is an ordinary mask under a like name.
         return images.Decoded(decoded.pixels == self.value) if decoded.pixels.all() else decoded
 
