@@ -27,9 +27,7 @@ class Example(NamedTuple):
     @property
     def valid(self) -> masks.Mask | None:
         """The pixels that losses and scores count; None is the whole image."""
-        if self.ignored is None:
-            return self.region
-        return ~self.ignored if self.region is None else self.region & ~self.ignored
+        return labels.Labels(self.labels, self.ignored).valid(self.region)
 
 
 class Scene(NamedTuple):

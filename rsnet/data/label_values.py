@@ -74,8 +74,8 @@ class Runs:
         changes = np.flatnonzero(flat[channels:] != flat[:-channels]) // channels + 1
         starts = np.r_[0, changes[np.diff(changes, prepend=0) > 0]]
         firsts = flat.reshape(-1, channels)[starts]
-        if firsts.dtype.kind == "f" and not np.isfinite(firsts).all():
-            raise RsnetError(f"{name}: holds NaN or infinite values")
+        if not -_COLOUR_CODES < float(firsts.min()) <= float(firsts.max()) < _COLOUR_CODES:
+            raise RsnetError(f"{name}: holds NaN, infinite or impossibly large values")
         codes, indices = (_to_codes(firsts), {}) if decoded.palette is None else _look_up(firsts[:, 0], decoded.palette)
         distinct, run_values = np.unique(codes, return_inverse=True)
         top = distinct[distinct < _COLOUR_CODES].max(initial=0)
@@ -109,10 +109,10 @@ class Runs:
         """The dark and the bright level of a picture with soft edges or ringing."""
         from skimage.filters import threshold_otsu
 
-        if not np.ptp(self.brightness):
+        if np.ptp(self.brightness) <= 1e-3 * max(np.abs(self.brightness).max(), 1):
             return float(self.brightness[0]), float(self.brightness[0])
-        is_whole = not (self.brightness % 1).any() and self.brightness.min() >= 0
-        shades = self.paint(self.brightness.astype(np.uint16 if is_whole else np.float32))
+        is_whole = np.isin(self.brightness, np.arange(256)).all()
+        shades = self.paint(self.brightness.astype(np.uint8 if is_whole else np.float32))
         is_high = shades > threshold_otsu(shades)
         return float(np.percentile(shades[~is_high], 25)), float(np.percentile(shades[is_high], 75))
 

@@ -25,6 +25,12 @@ class Labels(NamedTuple):
         """The pixels that belong to any class."""
         return self.masks[0] if len(self.masks) == 1 else np.logical_or.reduce(self.masks)
 
+    def valid(self, region: Bool[np.ndarray, "h w"] | None) -> Bool[np.ndarray, "h w"] | None:
+        """The pixels of a region that losses and scores count. None stands for the whole image."""
+        if self.ignored is None:
+            return region
+        return ~self.ignored if region is None else region & ~self.ignored
+
 
 @dataclasses.dataclass(frozen=True)
 class Meaning:

@@ -11,7 +11,7 @@ import numpy as np
 from rsnet.data import images, public_sets
 from rsnet.data.dataset import Dataset, DataSource, open_dataset
 from rsnet.data.options import DataOptions
-from rsnet.data.tfds_records import list_prepared, tfds  # noqa: F401  This TFDS does not ask Google Cloud Storage.
+from rsnet.data.tfds_records import tfds  # As imported there, it does not ask Google Cloud Storage.
 from rsnet.errors import RsnetError
 from rsnet.runtime import files
 

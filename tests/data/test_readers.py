@@ -115,6 +115,10 @@ FILES = {
     "thumbnail first": (pages(PHOTO[::8, ::8], PHOTO, first_type=1), PHOTO),
     "unmarked thumbnail": (pages(PHOTO[::8, ::8], PHOTO), PHOTO),
     "float": (tiff(PHOTO / 255.0, photometric="rgb"), PHOTO),
+    "no data": (
+        tiff(np.where(MASK, np.nan, SHADES).astype(np.float32), extratags=[(42113, "s", 0, "nan")]),
+        (SHADES * ~MASK)[..., None],
+    ),
     "half float, to 255": (tiff(PHOTO.astype(np.float16), photometric="rgb"), PHOTO),
     "tiled, big-endian": (tiff(DEEP[..., :3], tile=(16, 16), byteorder=">", compression="zlib"), DEEP[..., :3]),
     "planar": (tiff(np.moveaxis(PHOTO, 2, 0), photometric="rgb", planarconfig="separate"), PHOTO),

@@ -79,11 +79,9 @@ def _interpret(pixels: np.ndarray, page: Any) -> Decoded:
         colours = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
         palette = np.pad(colours.astype(np.uint8), ((0, 0), (0, 1)), constant_values=255)
         return Decoded(np.atleast_3d(pixels)[..., 0].clip(max=len(palette) - 1), palette)
-    no_data = page.tags.valueof("GDAL_NODATA")
-    if pixels.dtype.kind in "if":
-        is_missing = ~np.isfinite(pixels) | (no_data is not None and page.nodata < 0 and pixels == page.nodata)
-        if is_missing.any():
-            pixels = np.where(is_missing, pixels.min(where=~is_missing, initial=0), pixels)
+    if "GDAL_NODATA" in page.tags and not page.nodata >= 0:  # Maps mark their gaps with NaN, or a number like -9999.
+        is_missing = np.isnan(pixels) | (pixels == page.nodata)
+        pixels = np.where(is_missing, pixels.min(where=~is_missing, initial=0), pixels)
     has_alpha = bool(page.extrasamples) and page.extrasamples[-1] != 0
     if page.photometric == _MIN_IS_WHITE:
         shades = pixels[..., :-1] if has_alpha else pixels
