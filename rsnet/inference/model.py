@@ -2,144 +2,213 @@
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, ArrayLike, Float, PyTree, UInt8, UInt32
+from jaxtyping import ArrayLike, Bool, PyTree
 
 from rsnet import parallel
 from rsnet.data import fov as field_of_view
 from rsnet.data import images
-from rsnet.data.dataset import align
+from rsnet.data.alignment import align
 from rsnet.data.masks import Mask
+from rsnet.errors import RsnetError
+from rsnet.inference import tiled
 from rsnet.inference.spec import ModelSpec
-from rsnet.models import Architecture
-from rsnet.ops import resizing, tiles
-from rsnet.pipeline import contrast, preprocessing
+from rsnet.inference.tiled import Padded
+from rsnet.ops import tiles
+from rsnet.pipeline import frames, preprocessing
+from rsnet.pipeline.preprocessing import Size
+from rsnet.runtime import files
 
 T = TypeVar("T")
-MAX_TILE = 1536
-FLIPS = ((False, False), (False, True), (True, False), (True, True))
+Images = ArrayLike | Sequence[ArrayLike]
+FLIPS = tiled.FLIPS
+_WAITING_BATCHES = 4  # Photos of rare sizes wait for company only until this many batches' worth have gathered.
 
 
 def compute_dtype(precision: str) -> str:
-    return precision if precision != "auto" else "bfloat16" if parallel.on_accelerator() else "float32"
+    """The type that a config's `train.precision` stands for on this machine."""
+    return precision if precision != "auto" else "bfloat16" if parallel.has_bfloat16() else "float32"
 
 
-@dataclasses.dataclass(frozen=True)
+class _Picture(NamedTuple):
+    """The part of a frame that goes through the network."""
+
+    upload: preprocessing.Upload
+    corner: Size  # Of its first pixel in the frame.
+    working: Size
+
+
+@dataclasses.dataclass
+class _Job(Generic[T]):
+    """A photo whose tiles are on their way through the network."""
+
+    tag: T
+    frame: Size  # The photo's padded shape.
+    picture: _Picture | None  # None if there is nothing to see.
+    results: list[tiled.TileResult] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
 class Model:
-    """Get one from `rsnet.load_model`. Use `dataclasses.replace` to change `threshold` or `flips`."""
+    """Get one from `rsnet.load_model`. Use `dataclasses.replace` to change `threshold` or `flips`.
+
+    Attributes:
+        spec: The network, its preprocessing and its classes.
+        members: Each one's parameters and BatchNorm statistics. Several make an ensemble.
+        config: The config that it was trained with.
+        threshold: The probability from which a pixel belongs to a class.
+        flips: Whether predictions are averaged over four flips.
+        seen: What identifies the images of each of its splits.
+        meaning: What the values of its training labels meant, as JSON, if that is known.
+    """
 
     spec: ModelSpec
-    members: list[PyTree]  # Each one's parameters and BatchNorm statistics. Several make an ensemble.
+    members: list[PyTree]
     config: Mapping[str, Any]
     threshold: float = 0.5
     flips: bool = False
-    seen: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)  # Digests of its images, by split.
+    seen: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
+    meaning: Mapping[str, Any] | None = None
 
-    @property
-    def learnt_from(self) -> set[str]:
-        """Digests of the images that it, or a model it was fine-tuned from, was trained or validated on."""
-        return {digest for split, digests in self.seen.items() if split != "test" for digest in digests}
+    def __repr__(self) -> str:
+        parts = [self.spec.architecture.name, f"threshold={self.threshold:.3g}", f"flips={self.flips}"]
+        parts += [f"classes={self.spec.classes}"] if self.spec.classes else []
+        parts += [f"members={len(self.members)}"] if len(self.members) > 1 else []
+        return f"Model({', '.join(parts)})"
 
-    def predict(self, image: ArrayLike, fov: ArrayLike | None = None) -> Mask:
-        """The mask for a grey, RGB or RGBA photo of any size. A fundus model estimates `fov` if it is not given."""
-        photo, region = self._read(image, fov)
-        packed = np.asarray(_packed_mask(self.padded_probabilities(photo, region)[0], self.threshold))
-        return np.unpackbits(packed[: len(photo)], axis=1, count=photo.shape[1]).view(bool)
+    def predict(self, image: Images, fov: Images | None = None) -> Any:
+        """Segments a photo of any size, or a batch of them.
 
-    def probabilities(self, image: ArrayLike, fov: ArrayLike | None = None) -> Float[np.ndarray, "h w"]:
-        """Like `predict`, before the threshold."""
-        photo, region = self._read(image, fov)
-        return np.array(self.padded_probabilities(photo, region))[0, : len(photo), : photo.shape[1]]
+        Args:
+            image: A photo, (h, w) or (h, w, channels). A batch is a list of photos, whose sizes may differ, or an
+                array (b, h, w, channels).
+            fov: The field of view, (h, w), outside which nothing is marked. A batch takes one for all of its photos,
+                or one for each. A fundus model estimates it if it is not given.
 
-    def _read(self, image: ArrayLike, fov: ArrayLike | None) -> tuple[images.Photo, Mask | None]:
-        photo = images.to_photo(images.Decoded(np.asarray(image)))
-        if fov is not None:
-            return photo, align(np.asarray(fov) != 0, photo.shape, "fov", "the image")
-        return photo, self.default_region(photo)
+        Returns:
+            A boolean mask (h, w), or (h, w, classes) for a model of several classes. A list gives a list, and an array
+            of photos gives an array of masks.
+        """
+        return self._for_each(image, fov, self.to_masks)
+
+    def probabilities(self, image: Images, fov: Images | None = None) -> Any:
+        """Like `predict`, but gives float32 probabilities, before the threshold."""
+        return self._for_each(image, fov, lambda padded, shape: np.array(np.asarray(padded)[:, : shape[0], : shape[1]]))
+
+    def _for_each(self, image: Any, fov: Any, download: Callable[[Padded, tuple[int, ...]], np.ndarray]) -> Any:
+        # Nested lists of numbers are one array, not a batch.
+        is_list = isinstance(image, list | tuple) and not any(isinstance(item, list | tuple) for item in image)
+        if not is_list and np.ndim(image) != 4:
+            return self._for_each([np.asarray(image)], [fov], download)[0]
+        is_shared = fov is None or (not isinstance(fov, list | tuple) and np.ndim(fov) == 2)
+        fovs = [fov] * len(image) if is_shared else fov
+        if len(fovs) != len(image):
+            raise RsnetError(f"fov: need one for all photos, or one for each of the {len(image)}, not {len(fovs)}")
+
+        def read(index: int) -> tuple[tuple[int, tuple[int, ...]], images.Photo, Mask | None]:
+            name, given = "image" if len(image) == 1 else f"image {index}", fovs[index]
+            photo = self.to_photo(images.Decoded(np.asarray(image[index])), name)
+            region = (
+                self.default_region(photo) if given is None else align(np.asarray(given) != 0, photo.shape, "fov", name)
+            )
+            return (index, photo.shape), photo, region
+
+        results: list[Any] = [None] * len(image)
+        for (index, shape), padded in self.stream(map(read, range(len(image)))):
+            planes = download(padded, shape)
+            results[index] = planes[0] if len(planes) == 1 else np.moveaxis(planes, 0, 2)
+        return results if is_list else np.array(results)
+
+    def to_photo(self, decoded: images.Decoded, name: object = "image") -> images.Photo:
+        """Decoded pixels with the channels and the depth that this model takes."""
+        return images.to_photo(decoded, name, self.spec.preprocessing.channels, self.spec.preprocessing.bits)
 
     def default_region(self, photo: images.Photo) -> Mask | None:
-        return field_of_view.estimate_fov(photo) if self.spec.preprocessing.fundus else None
+        """The field of view, (h, w), as a fundus model estimates it. For other models it is None, the whole photo."""
+        if not self.spec.preprocessing.fundus:
+            return None
+        picture = frames.find_picture(photo)
+        return picture.place(field_of_view.estimate_fov(photo[picture.box]), photo.shape)
+
+    def to_masks(self, padded: Padded, shape: tuple[int, ...]) -> Bool[np.ndarray, "classes h w"]:
+        """Thresholds what `stream` gave for a photo of this shape, and brings it to the host."""
+        packed = np.asarray(tiled.packed_masks(padded, self.threshold))
+        return np.unpackbits(packed[:, : shape[0]], axis=2, count=shape[1]).view(bool)
+
+    def padded_probabilities(self, photo: images.Photo, region: Mask | None) -> Padded:
+        """What `stream` gives for one photo."""
+        ((_, padded),) = self.stream([(None, photo, region)])
+        return padded
+
+    def stream(self, inputs: Iterable[tuple[T, images.Photo, Mask | None]]) -> Iterator[tuple[T, Padded]]:
+        """Predicts many photos, in batches of equal tiles that are spread over this host's devices.
+
+        Args:
+            inputs: A tag of any kind, a photo (h, w, channels), and its region (h, w) or None for all of it.
+
+        Yields:
+            Each tag with the photo's probabilities at native size, (classes, H, W), on the first device and padded to a
+            bucket. They are zero outside the region, on flat padding and in a blank frame. The order may differ from
+            the input's.
+        """
+        waiting: dict[Size, list[tuple[_Job[T], tiled.Tile]]] = {}
+        # Threads do the host's part and the upload, while this one keeps the device busy.
+        for job in files.map_ahead(self._upload, inputs, threads=4 if parallel.on_accelerator() else 1):
+            if isinstance(job, RsnetError):
+                raise job
+            if job.picture is None:
+                yield job.tag, jnp.zeros((self.spec.architecture.num_classes, *job.frame))
+                continue
+            grid = tiled.grid_for(job.picture.working)
+            for tile in tiled.cut(job.picture.upload, self.spec.preprocessing.contrast, grid):
+                shape, size = tile.inside.shape, tiled.batch_size(tile)
+                waiting.setdefault(shape, []).append((job, tile))
+                if len(waiting[shape]) == size:
+                    yield from self._run(waiting.pop(shape))
+                elif sum(map(len, waiting.values())) > _WAITING_BATCHES * size:
+                    yield from self._run(waiting.pop(next(iter(waiting))))
+        for batch in waiting.values():
+            yield from self._run(batch)
+
+    def _upload(self, item: tuple[T, images.Photo, Mask | None]) -> _Job[T]:
+        tag, photo, region = item
+        settings = self.spec.preprocessing
+        photo = images.conform(photo, settings.channels, settings.bits)
+        frame, picture = (tiles.bucket(photo.shape[0]), tiles.bucket(photo.shape[1])), frames.find_picture(photo)
+        pixels, inside = photo[picture.box], picture.limit(region)
+        if frames.is_blank(pixels) or (inside is not None and not inside.any()):
+            return _Job(tag, frame, None)
+        # The scale comes from the whole frame, as it does in training.
+        scaled = preprocessing.scale_size(pixels.shape, self.scales(photo.shape, region))
+        upload = preprocessing.upload(pixels, inside, scaled, settings.blur)
+        corner = picture.box[0].start, picture.box[1].start
+        return _Job(tag, frame, _Picture(upload, corner, upload.size if settings.blur else scaled))
+
+    def scales(self, shape: tuple[int, ...], region: Mask | None) -> tuple[float, float]:
+        """The factors by which the height and the width of a photo are resized, given its shape and its region."""
+        settings = self.spec.preprocessing
+        diameter = field_of_view.diameter(region) if settings.diameter and region is not None else max(shape[:2])
+        return settings.scales((shape[0], shape[1]), diameter)
 
     @functools.cached_property
-    def _on_device(self) -> list[PyTree]:
-        return jax.device_put(self.members)
-
-    def stream(
-        self, inputs: Iterable[tuple[T, images.Photo, Mask | None]]
-    ) -> Iterator[tuple[T, Float[Array, "classes h w"]]]:
-        """`padded_probabilities` for each (tag, photo, region), with its tag. The order may differ from the input's."""
-        return ((tag, self.padded_probabilities(photo, region)) for tag, photo, region in inputs)
-
-    def padded_probabilities(self, photo: images.Photo, region: Mask | None) -> Float[Array, "classes h w"]:
-        """Probabilities at native size, on the device and padded to a bucket. They are zero outside the region."""
-        words, moments, size, inside = preprocessing.prepare(self.spec.preprocessing, photo, region)
+    def _runner(self) -> tiled.Runner:
         dtype = compute_dtype(self.config["train"]["precision"])
-        rows, columns = (tiles.plan_tiles(side, MAX_TILE) for side in words.shape)
-        passes = list(itertools.product(self._on_device, FLIPS if self.flips else FLIPS[:1]))
-        is_local = self.spec.preprocessing.contrast == "local"
-        total = jnp.zeros(words.shape)
-        for (top, down), (left, across) in itertools.product(zip(*rows, strict=True), zip(*columns, strict=True)):
-            for variables, flip in passes:
-                tile = _cut(words, moments, (top, left), flip, (len(down), len(across)), dtype, is_local)
-                logits = forward(self.spec.architecture, variables, tile)
-                total = _blend(total, logits, (top, left), flip, down / len(passes), across)
-        del words
-        return _regrow(total, inside, preprocessing.taps_between(size, (photo.shape[0], photo.shape[1])))[None]
+        network = tiled.Network(self.spec.architecture, self.spec.preprocessing.contrast, dtype)
+        return tiled.Runner(network, self.members, self.flips)
 
-
-@functools.partial(jax.jit, static_argnames="architecture")
-def forward(architecture: Architecture, variables: PyTree, x: Float[Array, "b h w 3"]) -> Float[Array, "b h w"]:
-    """Logits. Compiled apart from the cheap steps around it, once per tile shape."""
-    return architecture.logits(variables, x)[..., 0]
-
-
-def _flip(tile: Array, flip: tuple[bool, bool]) -> Array:
-    return jnp.flip(tile, [axis for axis in (0, 1) if flip[axis]])
-
-
-@functools.partial(jax.jit, static_argnames=("flip", "shape", "dtype", "is_local"))
-def _cut(
-    words: UInt32[Array, "h w"],
-    moments: Array,
-    corner: tuple[int, int],
-    flip: tuple[bool, bool],
-    shape: tuple[int, int],
-    dtype: str,
-    is_local: bool,
-) -> Float[Array, "1 tile_h tile_w 3"]:
-    tile = _flip(lax.dynamic_slice(words, corner, shape), flip)
-    if is_local:
-        region = preprocessing.flag(tile, preprocessing.REGION_BIT)[..., None]
-        return contrast.standardise(preprocessing.colour(tile) / 255, region).astype(dtype)[None]
-    return preprocessing.standardise(tile, moments).astype(dtype)[None]
-
-
-@functools.partial(jax.jit, static_argnames="flip", donate_argnames="total")
-def _blend(
-    total: Float[Array, "h w"],
-    logits: Array,
-    corner: tuple[int, int],
-    flip: tuple[bool, bool],
-    down: Array,
-    across: Array,
-) -> Float[Array, "h w"]:
-    weighted = jax.nn.sigmoid(_flip(logits[0], flip)) * down[:, None] * across
-    return lax.dynamic_update_slice(total, lax.dynamic_slice(total, corner, weighted.shape) + weighted, corner)
-
-
-@jax.jit
-def _regrow(probability: Float[Array, "h w"], inside: Array, taps: preprocessing.BothTaps | None) -> Array:
-    return jnp.minimum(probability if taps is None else resizing.resample(probability, *taps), 1) * inside
-
-
-@jax.jit
-def _packed_mask(probability: Float[Array, "h w"], threshold: float) -> UInt8[Array, "h w/8"]:
-    """A bit per pixel, since the download from a GPU can take as long as the network."""
-    return jnp.packbits(probability >= threshold, axis=1)
+    def _run(self, batch: list[tuple[_Job[T], tiled.Tile]]) -> Iterator[tuple[T, Padded]]:
+        """Runs the network on a batch of tiles, and gives the photos that it completes."""
+        for (job, _), result in zip(batch, self._runner([tile for _, tile in batch]), strict=True):
+            assert job.picture is not None
+            (pixels, size, region, *_), corner, working = job.picture
+            job.results.append(result)
+            if len(job.results) < len((grid := tiled.grid_for(working)).windows):
+                continue
+            shape, to_native = np.shape(pixels)[:2], preprocessing.taps_between(working, size)
+            padded = tiled.join(job.results, self._runner.passes, grid, to_native, region, size, shape)
+            job.picture, job.results = None, []  # This frees the device's copies now.
+            yield job.tag, padded if (corner, shape) == ((0, 0), job.frame) else tiled.place(padded, corner, job.frame)

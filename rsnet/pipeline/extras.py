@@ -4,14 +4,13 @@ Each is a function `augment(key, image, label, **args) -> (image, label)` of one
 is (h, w, channels), from 0 to 1 and not yet standardised. The label is (h, w, classes), from 0 to 1.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
-from ml_collections import FrozenConfigDict
 
 from rsnet.errors import RsnetError
 from rsnet.runtime import plugins
@@ -22,29 +21,20 @@ BUILT_IN = {"shadows": f"{__name__}:shadows"}
 _SHADOW_GRIDS = (2, 5, 12, 32)  # How many random values lie along a crop's side, in each octave.
 
 
-class Extra(NamedTuple):
-    """An augmentation with its arguments. It is hashable, so that it can be a static argument."""
+def load(section: Mapping[str, Any]) -> tuple[plugins.Plugin, ...]:
+    """The augmentations of a config's `augment.extra`, in the sorted order of their keys."""
+    return tuple(plugins.load_section("augment.extra", section, "key, image, label", BUILT_IN).values())
 
-    field: str  # Where the config names it, for messages.
-    function: Callable[..., tuple[Image, Label]]
-    args: FrozenConfigDict
 
-    @classmethod
-    def from_config(cls, field: str, entry: Mapping[str, Any]) -> "Extra":
-        """Looks up an entry of the form `{"name": "module:attribute", "args": {...}}`."""
-        return cls(field, plugins.find(entry["name"], field, BUILT_IN), FrozenConfigDict(entry.get("args", {})))
-
-    def __call__(self, key: PRNGKeyArray, image: Image, label: Label) -> tuple[Image, Label]:
-        try:
-            result = self.function(key, image, label, **self.args.to_dict())
-        except Exception as error:
-            raise RsnetError(f"{self.field} failed with {type(error).__name__}: {error}") from error
-        shapes = jax.tree.map(jnp.shape, result)
-        if shapes != (image.shape, label.shape):
-            raise RsnetError(
-                f"{self.field} must return (image, label) of the shapes {image.shape} and {label.shape}, not {shapes}"
-            )
-        return result[0].astype(image.dtype), result[1].astype(label.dtype)
+def apply(extra: plugins.Plugin, key: PRNGKeyArray, image: Image, label: Label) -> tuple[Image, Label]:
+    """Runs an augmentation, and checks that it keeps the shapes."""
+    result = extra(key, image, label)
+    shapes = jax.tree.map(jnp.shape, result)
+    if shapes != (image.shape, label.shape):
+        raise RsnetError(
+            f"{extra.field} must return (image, label) of the shapes {image.shape} and {label.shape}, not {shapes}"
+        )
+    return result[0].astype(image.dtype), result[1].astype(label.dtype)
 
 
 def shadows(key: PRNGKeyArray, image: Image, label: Label, strength: float = 0.5) -> tuple[Image, Label]:

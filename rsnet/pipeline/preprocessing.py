@@ -1,7 +1,7 @@
-"""Brings a photo to the network's working size, on the device, for training and prediction alike.
+"""Brings a photo to the network's working size and standardises it, on the device, for training and prediction alike.
 
-A prepared pixel is one 32-bit word, so that cropping and warping fetch photo and label with a single gather:
-red, green and blue in bytes 0 to 2, then 5 bits of soft label and the flags below.
+Photos are padded to a few bucket sizes, and all that depends on the exact size is data, so few programs are compiled.
+Whatever a photo's depth, its values and statistics are counted in levels from 0 to 255.
 """
 
 import dataclasses
@@ -12,59 +12,164 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, UInt8, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Shaped, UInt, UInt8
 
-from rsnet import ops
-from rsnet.data import fov
 from rsnet.data.images import Photo, check_size
 from rsnet.data.masks import Mask
 from rsnet.ops import resizing, tiles
+from rsnet.ops.fusion import stored
+from rsnet.pipeline import contrast as local_contrast
 
-LABEL_SHIFT, LABEL_LEVELS = 24, 31
-SKELETON_BIT, THIN_BIT, REGION_BIT = 29, 30, 31
 INSIDE_FROM = 0.501  # A resized pixel's share of the region. At exactly a half, rounding would decide.
 BRIGHTNESS_UNIT, DARKEST = 0.18, 10.0  # In brightness contrast, a unit is this share of the mean plus that floor.
+WHITE = 255
 Size = tuple[int, int]
 BothTaps = tuple[resizing.Taps, resizing.Taps]
+Statistics = Float[Array, "2 channels"]  # Each channel's mean and unit of contrast, inside the region.
 
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
+    """How a model's photos become its input. The fields are those of a config's `input` section."""
+
     scale: float = 1.0
     size: tuple[int, ...] = ()
     diameter: int = 0
     blur: bool = False  # Grows the shrunken photo back to its own size.
     fundus: bool = False  # Estimates a field of view where none is given.
-    contrast: str = "spread"  # What pixels are divided by: the photo's "spread", or its "brightness".
+    contrast: str = (
+        "spread"  # Pixels are compared with the photo's "spread" or "brightness", or with their "local" mean.
+    )
     channels: int = 3
     bits: int = 8
+    max_diameter: int = 0  # A field of view from `diameter` up to this wide keeps its size.
+
+    def scales(self, native: Size, diameter: int) -> tuple[float, float]:
+        """The factors for the height and the width of a photo, given its size and its field of view's diameter."""
+        if self.size:
+            return self.size[0] / native[0], self.size[1] / native[1]
+        scale = self.scale
+        if self.diameter:
+            scale = min(max(diameter, self.diameter), self.max_diameter or self.diameter) / diameter
+        return scale, scale
 
     def scaled_size(self, native: Size, diameter: int) -> Size:
-        scale = self.diameter / diameter if self.diameter else self.scale
-        height, width = self.size or (max(round(side * scale), 1) for side in native)
-        return height, width
+        """The (height, width) to which such a photo is resized."""
+        return scale_size(native, self.scales(native, diameter))
 
     def working_size(self, native: Size, diameter: int) -> Size:
+        """The (height, width) at which the network sees it."""
         return native if self.blur else self.scaled_size(native, diameter)
 
 
-class Prepared(NamedTuple):
-    words: UInt32[Array, "h w"]  # Padded to a bucket with zeros.
-    moments: Float[Array, "2 3"]  # Each channel's mean and unit of contrast inside the region.
+def scale_size(size: tuple[int, ...], scales: tuple[float, float]) -> Size:
+    """A (height, width) after resizing, in whole pixels."""
+    return max(round(size[0] * scales[0]), 1), max(round(size[1] * scales[1]), 1)
+
+
+class Upload(NamedTuple):
+    """All that the device needs of one photo. `prepare` does the rest there."""
+
+    pixels: UInt[ArrayLike, "h w channels"]  # Padded to a bucket with zeros.
     size: Size  # Without the padding.
-    native_region: Bool[Array, "native_h native_w"]
+    region: UInt8[ArrayLike, "h w/8"] | None  # A bit for each pixel. None is the whole photo.
+    resizes: list[BothTaps]  # Applied to the pixels in turn.
+    to_working: BothTaps | None  # Takes a mask straight to the working size.
 
 
+class Prepared(NamedTuple):
+    """A photo at the working size, padded to a bucket."""
+
+    pixels: UInt[Array, "h w channels"]
+    inside: Bool[Array, "h w"]
+    statistics: Statistics
+
+
+def upload(photo: Photo, region: Mask | None, scaled: Size | None = None, blur: bool = False) -> Upload:
+    """Sends a photo and its region to the device, which costs the host at most one copy of it.
+
+    Args:
+        photo: (h, w, channels), uint8 or uint16.
+        region: (h, w), or None for the whole photo.
+        scaled: The size to resize it to. The default is its own.
+        blur: Whether to grow it back to its own size after that.
+    """
+    native = photo.shape[0], photo.shape[1]
+    scaled = scaled or native
+    check_size(*scaled, "the resized image")
+    working = native if blur else scaled
+    bits = None
+    if region is not None:
+        bits = np.zeros((tiles.bucket(native[0]), tiles.bucket(native[1]) // 8), np.uint8)
+        bits[: native[0], : -(-native[1] // 8)] = np.packbits(region, axis=1)
+    pixels, bits = jax.device_put((tiles.pad_to_bucket(photo), bits))
+    resizes = [taps for taps in (taps_between(native, scaled), taps_between(scaled, working)) if taps]
+    return Upload(pixels, native, bits, resizes, taps_between(native, working))
+
+
+@functools.partial(jax.jit, static_argnames="contrast")
+def prepare(photo: Upload, contrast: str = "spread") -> Prepared:
+    """Resizes a photo and its region, and finds the statistics that `standardise` needs for this kind of contrast."""
+    pixels = jnp.asarray(photo.pixels)
+    for taps in photo.resizes:
+        pixels = stored(lambda x, taps: (resizing.resample(x, *taps) + 0.5).astype(x.dtype), pixels, taps)
+    region = unpack_region(photo.region, photo.size, np.shape(photo.pixels))
+    inside = stored(lambda mask, taps: share(mask, taps) > INSIDE_FROM, region, photo.to_working)
+    return Prepared(pixels, inside, _statistics(pixels, inside, contrast))
+
+
+def _statistics(pixels: UInt[Array, "h w channels"], inside: Bool[Array, "h w"], contrast: str) -> Statistics:
+    count, level = jnp.maximum(inside.sum(), 1), WHITE / jnp.iinfo(pixels.dtype).max
+
+    def average(values: Float[Array, "h w channels"]) -> Float[Array, " channels"]:
+        return (values * inside[..., None]).sum(axis=0).sum(axis=0) / count
+
+    mean = average(pixels.astype(jnp.float32))
+    if contrast != "spread":
+        return jnp.stack([mean * level, BRIGHTNESS_UNIT * (mean * level + DARKEST)])
+    # The variance takes a pass of its own, since the mean square would cancel to noise in a photo of narrow range.
+    return jnp.stack([mean, jnp.sqrt(jnp.maximum(average((pixels - mean) ** 2), 1.0))]) * level
+
+
+def to_levels(pixels: UInt[Array, "*shape"], bits: int) -> Float[Array, "*shape"]:
+    """Stored values of the given depth as levels from 0 to 255, with their fractions."""
+    return pixels.astype(jnp.float32) * (WHITE / (2**bits - 1))
+
+
+def standardise(
+    levels: Float[Array, "h w channels"], region: Float[Array, "h w 1"], statistics: Statistics, contrast: str
+) -> Float[Array, "h w channels"]:
+    """The network's input for a photo, a tile or a crop. It is zero outside the region, whatever lies there."""
+    if contrast == "local":
+        return local_contrast.standardise(levels / WHITE, region)
+    return (levels - statistics[0]) / statistics[1] * region
+
+
+def share(mask: Shaped[Array, "h w *c"], taps: BothTaps | None) -> Shaped[Array, "h_out w_out *c"]:
+    """The share of each resized pixel that a mask covers."""
+    return mask if taps is None else resizing.resample(mask, *taps)
+
+
+@functools.lru_cache(maxsize=32)
 def taps_between(
     source: Size, target: Size, make: Callable[..., resizing.Taps] = resizing.linear_taps
 ) -> BothTaps | None:
     """Taps from one bucket-padded size to another, or None if the sizes are equal."""
+    if source == target:
+        return None
     rows, columns = (make(a, b, tiles.bucket(b)) for a, b in zip(source, target, strict=True))
-    return None if source == target else (rows, columns)
+    return rows, columns
+
+
+def unpack_region(bits: UInt8[ArrayLike, "h w/8"] | None, size: Size, shape: tuple[int, ...]) -> Bool[Array, "h w"]:
+    """An upload's region, as a mask of the padded shape."""
+    if bits is None:
+        return _rectangle(size, shape[:2])
+    return stored(lambda packed: jnp.unpackbits(packed, axis=1).astype(bool), bits)
 
 
 def upload_region(region: Mask | None, size: Size) -> Bool[Array, "h w"]:
-    """The region padded to its bucket. None is the whole image."""
+    """The region on the device, padded to its bucket. None is the whole image."""
     if region is None:
         return _rectangle(size, (tiles.bucket(size[0]), tiles.bucket(size[1])))
     return jnp.asarray(tiles.pad_to_bucket(region))
@@ -73,75 +178,3 @@ def upload_region(region: Mask | None, size: Size) -> Bool[Array, "h w"]:
 @functools.partial(jax.jit, static_argnames="shape")
 def _rectangle(size: Size, shape: Size) -> Bool[Array, "h w"]:
     return (jnp.arange(shape[0]) < size[0])[:, None] & (jnp.arange(shape[1]) < size[1])
-
-
-def prepare(
-    preprocessing: Preprocessing, photo: Photo, region: Mask | None, label: Mask | None = None, mark_thin: bool = False
-) -> Prepared:
-    """`mark_thin` also sets the thin and skeleton flags, from the label at its native size."""
-    native = photo.shape[0], photo.shape[1]
-    diameter = fov.diameter(region) if preprocessing.diameter and region is not None else max(native)
-    scaled, size = preprocessing.scaled_size(native, diameter), preprocessing.working_size(native, diameter)
-    check_size(*size, "the resized image")
-    pixels = jax.device_put(tiles.pad_to_bucket(photo))
-    for taps in filter(None, (taps_between(native, scaled), taps_between(scaled, size))):
-        pixels = _resample_photo(pixels, taps)
-    padded_label = None if label is None else jnp.asarray(tiles.pad_to_bucket(label))
-    marks = (ops.width_bins(padded_label) == 1, ops.skeletonize(padded_label)) if mark_thin else None
-    if marks and (covering := taps_between(native, size, resizing.covering_taps)):
-        marks = tuple(resizing.resample(mark, *covering) > 0 for mark in marks)
-    inside = upload_region(region, native)
-    words, moments = _pack(pixels, inside, padded_label, marks, taps_between(native, size), preprocessing.contrast)
-    return Prepared(words, moments, size, inside)
-
-
-@jax.jit
-def _resample_photo(pixels: UInt8[Array, "h w 3"], taps: BothTaps) -> UInt8[Array, "h_out w_out 3"]:
-    return (resizing.resample(pixels, *taps) + 0.5).astype(jnp.uint8)
-
-
-@functools.partial(jax.jit, static_argnames="contrast")
-def _pack(
-    pixels: UInt8[Array, "h w 3"],
-    region: Array,
-    label: Array | None,
-    marks: tuple[Array, Array] | None,
-    taps: BothTaps | None,
-    contrast: str,
-) -> tuple[UInt32[Array, "h w"], Float[Array, "2 3"]]:
-    def share(mask: Array) -> Array:
-        return mask if taps is None else resizing.resample(mask, *taps)
-
-    inside = share(region) > INSIDE_FROM
-    fields = {8 * channel: pixels[..., channel] for channel in range(3)} | {REGION_BIT: inside}
-    if label is not None:
-        fields[LABEL_SHIFT] = jnp.round(share(label) * float(LABEL_LEVELS))
-    if marks is not None:
-        fields[THIN_BIT], fields[SKELETON_BIT] = marks
-    words = functools.reduce(jnp.bitwise_or, (field.astype(jnp.uint32) << shift for shift, field in fields.items()))
-    words = jax.lax.optimization_barrier(words)
-    # Row sums are exact in integers, which keeps the variance of a flat photo from cancelling to noise.
-    weight = words >> REGION_BIT
-    count = jnp.maximum(weight.sum(), 1)
-    channels = [((words >> shift) & 255) * weight for shift in (0, 8, 16)]
-    mean, square = (jnp.stack([(c**p).sum(axis=1).astype(jnp.float32).sum() for c in channels]) / count for p in (1, 2))
-    if contrast != "spread":
-        return words, jnp.stack([mean, BRIGHTNESS_UNIT * (mean + DARKEST)])
-    return words, jnp.stack([mean, jnp.sqrt(jnp.maximum(square - mean**2, 1.0))])
-
-
-def flag(words: UInt32[Array, "*shape"], bit: int) -> Float[Array, "*shape"]:
-    return ((words >> bit) & 1).astype(jnp.float32)
-
-
-def soft_label(words: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return ((words >> LABEL_SHIFT) & LABEL_LEVELS).astype(jnp.float32) / LABEL_LEVELS
-
-
-def colour(words: UInt32[Array, "*shape"]) -> Float[Array, "*shape 3"]:
-    return ((words[..., None] >> np.array([0, 8, 16], np.uint32)) & 255).astype(jnp.float32)
-
-
-def standardise(words: UInt32[Array, "*shape"], moments: Float[Array, "2 3"]) -> Float[Array, "*shape 3"]:
-    """The network's input: standardised inside the region and zero outside, whatever the surround or padding."""
-    return (colour(words) - moments[0]) / moments[1] * flag(words, REGION_BIT)[..., None]

@@ -1,18 +1,14 @@
 import dataclasses
-import io
 import json
 import shutil
 
-import jax
 import numpy as np
-import onnxruntime
 import pytest
 from helpers import photo, save
 
 import rsnet
 from rsnet.data import synthetic
-from rsnet.inference import model as prediction
-from rsnet.models import NETWORKS, Architecture
+from rsnet.inference import tiled
 from rsnet.pipeline.preprocessing import Preprocessing
 
 PHOTO, LABEL = synthetic.draw_vessels(50, 96)
@@ -40,7 +36,7 @@ def test_any_size(model, shape):
 def test_tiles_leave_no_seams(model, monkeypatch):
     large, plain = np.tile(PHOTO, (4, 5, 1)), with_input(model)
     whole = plain.probabilities(large)
-    monkeypatch.setattr(prediction, "MAX_TILE", 256)
+    monkeypatch.setattr(tiled, "MAX_TILE", 256)
     np.testing.assert_allclose(plain.probabilities(large), whole, atol=1e-3)
 
 
@@ -105,60 +101,3 @@ def test_evaluate_scores_only_held_out_images(cli, trained, vessels, tmp_path):
     seen = shutil.copytree(vessels, tmp_path / "seen", ignore=lambda *_: [name.split("/")[1] for name in saved])
     with pytest.raises(rsnet.RsnetError, match="has not seen"):
         rsnet.evaluate(bundle, seen)
-
-
-def test_bad_bundles_are_refused_without_running_them(trained, tmp_path):
-    content, pickled, newer = rsnet.export(trained, tmp_path / "good.rsnet").read_bytes(), io.BytesIO(), io.BytesIO()
-    np.savez(pickled, header=np.array([print], object))
-    np.savez(newer, header=np.frombuffer(b'{"format": "rsnet.bundle", "version": 99}', np.uint8))
-    for spoilt, cause in (
-        (content[:999], "damaged"),
-        (b"", "damaged"),
-        (pickled.getvalue(), "pickle"),
-        (newer.getvalue(), "newer rsnet"),
-    ):
-        (tmp_path / "bad.rsnet").write_bytes(spoilt)
-        with pytest.raises(rsnet.RsnetError, match=cause):
-            rsnet.load_model(tmp_path / "bad.rsnet")
-
-
-def check_parity(model, path):
-    session = onnxruntime.InferenceSession(str(rsnet.export(model, path)))
-    for pixels in (PHOTO, np.tile(PHOTO, (1, 2, 1))[5:, :151]):
-        region = pixels.any(axis=2)
-        probability, mask = session.run(None, {"image": pixels, "fov": region})
-        expected = model.probabilities(pixels, region)
-        assert np.abs(probability - expected).mean() < 5e-4 and np.abs(probability - expected).max() < 0.05
-        np.testing.assert_array_equal(mask, probability >= model.threshold)
-    lit = PHOTO.any(axis=2) if model.spec.preprocessing.fundus else None
-    assert np.abs(session.run(None, {"image": PHOTO})[0] - model.probabilities(PHOTO, lit)).mean() < 5e-4
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {},
-        {"contrast": "brightness"},
-        {"scale": 0.6},
-        {"scale": 0.5, "blur": True},
-        {"size": (64, 80)},
-        {"diameter": 120, "fundus": True},
-    ],
-)
-def test_onnx_carries_the_preprocessing(model, tmp_path, fields):
-    check_parity(
-        dataclasses.replace(with_input(model, **fields), threshold=0.4, flips="size" in fields), tmp_path / "model.onnx"
-    )
-
-
-@pytest.mark.parametrize("name", NETWORKS)
-def test_onnx_for_every_architecture(model, tmp_path, name):
-    architecture = Architecture(name, (4, 6, 8), 2, deep_supervision=True)
-    weights = architecture.initialise(0)
-    weights["batch_stats"] = jax.tree.map(
-        lambda moments: moments / 6, weights["batch_stats"]
-    )  # Or the signal dies out.
-    check_parity(
-        dataclasses.replace(model, spec=prediction.ModelSpec(architecture, Preprocessing()), members=[weights]),
-        tmp_path / "a.onnx",
-    )

@@ -1,0 +1,197 @@
+"""The device's part of prediction: cutting a photo into tiles, running the network on them, and joining the results.
+
+Each of the three is one compiled program. The network's program depends only on the tiles' shape, so photos of many
+sizes share it, and their tiles can share a batch.
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PyTree, UInt, UInt8
+
+from rsnet import parallel
+from rsnet.models import Architecture
+from rsnet.ops import resizing, tiles
+from rsnet.ops.fusion import stored
+from rsnet.pipeline import preprocessing
+from rsnet.pipeline.preprocessing import BothTaps, Size, Statistics, Upload
+
+MAX_TILE = 1536
+FLIPS = ((False, False), (False, True), (True, False), (True, True))
+_PIXELS_PER_CALL = 2**21  # About as many as it takes to keep an accelerator busy.
+_MOST_TILES_PER_CALL = 8
+Padded = Float[Array, "classes h w"]
+TileResult = Float[Array, "h w classes"]
+
+
+class Tile(NamedTuple):
+    pixels: UInt[Array, "*batch h w channels"]
+    inside: Bool[Array, "*batch h w"]
+    statistics: Statistics
+
+
+class Grid(NamedTuple):
+    """How a padded photo is covered with equal tiles."""
+
+    shape: Size
+    limit: int
+
+    @property
+    def axes(self) -> list[tiles.Tiling]:
+        return [tiles.plan_tiles(side, self.limit) for side in self.shape]
+
+    @property
+    def windows(self) -> list[tuple[slice, ...]]:
+        spans = ([slice(start, start + weights.shape[1]) for start in starts] for starts, weights in self.axes)
+        return list(itertools.product(*spans))
+
+
+def grid_for(size: Size) -> Grid:
+    """The tiles for a photo of this working size."""
+    return Grid((tiles.bucket(size[0]), tiles.bucket(size[1])), MAX_TILE)
+
+
+@functools.partial(jax.jit, static_argnames=("contrast", "grid"))
+def cut(photo: Upload, contrast: str, grid: Grid) -> list[Tile]:
+    """Brings a photo to its working size, and cuts it into the grid's tiles."""
+    pixels, inside, statistics = preprocessing.prepare(photo, contrast)
+    if contrast == "local":  # It has no use for the photo's statistics, which the compiler then leaves out.
+        statistics = jnp.zeros_like(statistics)
+    return [Tile(pixels[window], inside[window], statistics) for window in grid.windows]
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """Standardises a batch of tiles, and gives the network's probabilities for them."""
+
+    architecture: Architecture
+    contrast: str
+    dtype: str
+
+    def __call__(
+        self, variables: PyTree, batch: tuple[Tile, Bool[Array, "b 2"] | None]
+    ) -> Float[Array, "b h w classes"]:
+        tile, flips = batch
+        # One tile is done without `vmap`, which would gain nothing and takes time to trace.
+        if len(tile.pixels) == 1:
+            images = stored(lambda part: self._standardise(*jax.tree.map(lambda x: x[0], part))[None], batch)
+        else:
+            images = stored(jax.vmap(self._standardise), tile, flips)
+        logits = self.architecture.logits(variables, images)
+        return jax.nn.sigmoid(logits if flips is None else jax.vmap(_flip)(logits, flips))
+
+    def _standardise(self, tile: Tile, flip: Bool[Array, " 2"] | None) -> Float[Array, "h w channels"]:
+        pixels, inside = (part if flip is None else _flip(part, flip) for part in tile[:2])
+        levels = preprocessing.to_levels(pixels, 8 * pixels.itemsize)
+        region = inside[..., None].astype(jnp.float32)
+        return preprocessing.standardise(levels, region, tile.statistics, self.contrast).astype(self.dtype)
+
+
+def _flip(tile: Array, flip: Bool[Array, " 2"]) -> Array:
+    """The flip is data, so that one compiled network serves all four."""
+    tile = jnp.where(flip[0], tile[::-1], tile)
+    return jnp.where(flip[1], tile[:, ::-1], tile)
+
+
+def batch_size(tile: Tile) -> int:
+    """How many tiles of this shape go through the network at once, over all local devices."""
+    filling = _PIXELS_PER_CALL // math.prod(tile.inside.shape) if parallel.on_accelerator() else 1
+    return parallel.local_device_count() * min(max(filling, 1), _MOST_TILES_PER_CALL)
+
+
+class Runner:
+    """Runs an ensemble on batches of tiles. Its weights go to the devices once, when they are first needed."""
+
+    def __init__(self, network: Network, members: Sequence[PyTree], flips: bool) -> None:
+        self._network, self._members, self._flips = network, members, FLIPS if flips else (None,)
+        self._placed: dict[bool, Sequence[PyTree]] = {}
+
+    @property
+    def passes(self) -> int:
+        return len(self._members) * len(self._flips)
+
+    def __call__(self, batch: list[Tile]) -> list[TileResult]:
+        """For each tile, the sum of its probabilities over the members and the flips."""
+        count = len(batch)
+        # A short batch is filled up, so that each shape is compiled for a full batch and for a single tile only.
+        batch = batch + batch[:1] * (batch_size(batch[0]) - count) if count > 1 else batch
+        is_split = count > 1 and parallel.local_device_count() > 1
+        if is_split not in self._placed:
+            self._placed[is_split] = (parallel.on_local_devices if is_split else jax.device_put)(self._members)
+        run = _on_all_devices if is_split else _on_one_device
+        results = (
+            run(self._network, variables, batch, None if flip is None else np.tile(flip, (len(batch), 1)))
+            for variables, flip in itertools.product(self._placed[is_split], self._flips)
+        )
+        return functools.reduce(_add, results)[:count]
+
+
+@jax.jit
+def _stack(batch: list[Tile]) -> Tile:
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *batch)
+
+
+@jax.jit
+def _unstack(results: Float[Array, "b h w classes"]) -> list[TileResult]:
+    return list(jnp.unstack(results))
+
+
+@functools.partial(jax.jit, donate_argnames="totals")
+def _add(totals: list[TileResult], results: list[TileResult]) -> list[TileResult]:
+    return jax.tree.map(jnp.add, totals, results)
+
+
+@functools.partial(jax.jit, static_argnames="network")
+def _on_one_device(network: Network, variables: PyTree, batch: list[Tile], flips: Array | None) -> list[TileResult]:
+    return _unstack(network(variables, (_stack(batch), flips)))
+
+
+def _on_all_devices(network: Network, variables: PyTree, batch: list[Tile], flips: Array | None) -> list[TileResult]:
+    return _unstack(_mapped(network)(variables, (_stack(batch), flips)))
+
+
+@functools.cache
+def _mapped(network: Network) -> Callable[[PyTree, PyTree], Array]:
+    return parallel.map_locally(network)
+
+
+@functools.partial(jax.jit, static_argnames=("grid", "shape"))
+def join(
+    results: list[TileResult],
+    passes: int,
+    grid: Grid,
+    to_native: BothTaps | None,
+    region: UInt8[Array, "h w/8"] | None,
+    size: Size,
+    shape: Size,
+) -> Padded:
+    """Blends the tiles' sums over `passes`, grows them back to the photo's size, and clears all outside its region."""
+    total = results[0]
+    if len(results) > 1:
+        total = jnp.zeros((*grid.shape, total.shape[2]))
+        weights = itertools.product(*(axis.weights for axis in grid.axes))
+        for window, (down, across), result in zip(grid.windows, weights, results, strict=True):
+            blended = total[window] + result * down[:, None, None] * across[:, None]
+            total = jax.lax.dynamic_update_slice(total, blended, (window[0].start, window[1].start, 0))
+    total = total if to_native is None else resizing.resample(total, *to_native)
+    return jnp.minimum(jnp.moveaxis(total, 2, 0) / passes, 1) * preprocessing.unpack_region(region, size, shape)
+
+
+@functools.partial(jax.jit, static_argnames="shape")
+def place(probabilities: Padded, corner: Size, shape: Size) -> Padded:
+    """Puts a picture's probabilities into a larger frame of zeros, with their first pixel at `corner`."""
+    margins = [(0, outer - inner) for outer, inner in zip(shape, probabilities.shape[1:], strict=True)]
+    return jnp.roll(jnp.pad(probabilities, [(0, 0), *margins]), corner, axis=(1, 2))
+
+
+@jax.jit
+def packed_masks(probabilities: Padded, threshold: float) -> UInt8[Array, "classes h w/8"]:
+    """A bit for each pixel, since the download from a GPU can take as long as the network."""
+    return jnp.packbits(probabilities >= threshold, axis=2)

@@ -1,0 +1,145 @@
+"""Prepared training images, kept on disk within a size limit, so that each is decoded and resized only once.
+
+An image is stored in vertical strips, (strips, height, STRIP, words), so that the part around a crop lies in a few
+contiguous runs of its file, however wide the image is. The file's name is a digest of all that went into it.
+"""
+
+import contextlib
+import hashlib
+import logging
+import math
+import mmap
+import os
+import shutil
+import threading
+import time
+from collections.abc import Sequence
+from importlib import metadata
+from typing import NamedTuple
+
+import numpy as np
+from etils import epath
+from jaxtyping import Float, UInt32
+
+from rsnet.data.dataset import Dataset
+from rsnet.errors import RsnetError
+from rsnet.pipeline import packing
+from rsnet.pipeline.preprocessing import Preprocessing
+from rsnet.runtime import files
+
+log = logging.getLogger(__name__)
+STRIP = 64
+WORD_BYTES = 4
+KEPT_SHARE = 0.9  # Trimming leaves this share of the limit in use, so that it need not happen at every write.
+_FORMAT = 1  # Raise this whenever the same example and settings would be stored differently.
+_SPARE_BYTES = 2 * 10**9  # This much of the disk is left free, for checkpoints and for other programs.
+
+
+class Stored(NamedTuple):
+    strips: UInt32[np.ndarray, "strips h strip words"]
+    statistics: Float[np.ndarray, "2 channels"]
+
+
+class PreparedImages:
+    """Some images of a data set, each prepared when it is first needed. Threads and processes can share the cache.
+
+    Attributes:
+        layout: How a pixel is packed.
+        sizes: Each image's (height, width) after resizing.
+        lengths: How many words each image's strips hold.
+    """
+
+    def __init__(
+        self, dataset: Dataset, indices: Sequence[int], settings: Preprocessing, with_marks: bool, limit: float
+    ) -> None:
+        """`limit` is the most bytes that the cache's folder may hold, of this set and of any other."""
+        self._dataset, self._indices, self._settings, self._with_marks = dataset, list(indices), settings, with_marks
+        self.layout = packing.Layout(settings.channels, settings.bits, max(len(dataset.classes), 1))
+        natives = [(dataset.facts[index].height, dataset.facts[index].width) for index in indices]
+        self._scaled = [
+            settings.scaled_size(native, dataset.diameter(index))
+            for native, index in zip(natives, indices, strict=True)
+        ]
+        self.sizes = np.array(natives if settings.blur else self._scaled)
+        self.lengths = -(-self.sizes[:, 1] // STRIP) * self.sizes[:, 0] * STRIP * self.layout.words
+        self._folder, self._limit = files.cache_folder("prepared"), limit
+        self._recipe = repr((_FORMAT, metadata.version("rsnet"), settings, with_marks))
+        self._paths: dict[int, str] = {}
+        self._locks, self._writing = [threading.Lock() for _ in indices], threading.Lock()
+        self._room, self._has_warned = 0.0, False
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, number: int) -> Stored:
+        """An image, mapped from its file. Only the parts that are read take memory, and only while it is kept."""
+        with self._locks[number]:  # A second thread waits for the image, and does not prepare it as well.
+            content = self._read(number)
+            if content is None:
+                content = self._prepare(number)
+                self._write(self._paths[number], content)
+        words, statistics = content[: self.lengths[number]], content[self.lengths[number] :]
+        shape = -1, self.sizes[number, 0], STRIP, self.layout.words
+        return Stored(words.reshape(shape), statistics.view(np.float32).reshape(2, -1))
+
+    def _read(self, number: int) -> UInt32[np.ndarray, " words"] | None:
+        is_first_use = number not in self._paths
+        if is_first_use:
+            key = f"{self._recipe} {self._scaled[number]} {self._dataset.fingerprint(self._indices[number])}"
+            self._paths[number] = os.path.join(self._folder, hashlib.sha256(key.encode()).hexdigest()[:32])
+        length = WORD_BYTES * int(self.lengths[number] + 2 * self.layout.channels)
+        try:
+            with open(self._paths[number], "rb", buffering=0) as file:
+                content = np.frombuffer(mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ), np.uint32)
+            if is_first_use:
+                os.utime(self._paths[number])  # Trimming takes the files that have gone unused for longest.
+        except (OSError, ValueError):  # It is missing or too short.
+            return None
+        # The last word is a unit of contrast, which is zero only if a crash left the file unwritten.
+        return content if content[-1] else None
+
+    def _prepare(self, number: int) -> UInt32[np.ndarray, " words"]:
+        example, (height, width) = self._dataset[self._indices[number]], self.sizes[number]
+        words, statistics = packing.pack_example(example, self._settings, self._scaled[number], self._with_marks)
+        strips = np.asarray(words).reshape(len(words), -1, STRIP, self.layout.words)[
+            :height, : math.ceil(width / STRIP)
+        ]
+        content = np.empty(strips.size + statistics.size, np.uint32)
+        content[: strips.size].reshape(strips.swapaxes(0, 1).shape)[:] = strips.swapaxes(0, 1)
+        content[strips.size :] = np.asarray(statistics).ravel().view(np.uint32)
+        return content
+
+    def _write(self, path: str, content: np.ndarray) -> None:
+        """Stores an image if there is room. Without room, training is slower and gives the same result."""
+        try:
+            with self._writing:
+                if self._room < content.nbytes:
+                    self._room = self._trim()
+                if self._room < content.nbytes:
+                    raise RsnetError("there is no room")
+                self._room -= content.nbytes
+            files.write_bytes(epath.Path(path), content.data)  # type: ignore[arg-type]
+        except (RsnetError, OSError) as error:
+            if not self._has_warned:
+                self._has_warned = True
+                advice = "raise data.cache_gb, or set XDG_CACHE_HOME to a folder on a larger disk"
+                log.warning("prepared images cannot be kept in %s (%s); %s", self._folder, error, advice)
+
+    def _trim(self) -> float:
+        """Deletes the oldest files beyond the kept share, and gives the bytes that may be written until next time."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # The photos may be patients'.
+        found = []
+        for entry in os.scandir(self._folder):
+            with contextlib.suppress(FileNotFoundError):  # Another process may be trimming too.
+                status = entry.stat()
+                is_being_written = entry.name.startswith(".") and time.time() - status.st_mtime < 3600
+                found += [] if is_being_written else [(status.st_mtime, status.st_size, entry.path)]
+        used = sum(size for _, size, _ in found)
+        limit = min(self._limit, used + shutil.disk_usage(self._folder).free - _SPARE_BYTES)
+        for _, size, path in sorted(found):
+            if used <= KEPT_SHARE * limit:
+                break
+            files.remove(epath.Path(path))
+            used -= size
+        # Other processes write here too, so the folder is looked at again after each tenth of the limit.
+        return min(limit - used, max((1 - KEPT_SHARE) * limit, WORD_BYTES * 2 * self.lengths.max()))
