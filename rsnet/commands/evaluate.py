@@ -67,7 +67,8 @@ def _report(args: Arguments) -> None:
 
 def _add_scoring_options(parser: Parser) -> None:
     options.add_reading_options(parser)
-    options.add_table_options(parser.add_argument_group(conflict_handler="resolve"), None)  # type: ignore[arg-type]
+    options.add_json_option(parser)
+    options.add_width_options(parser)
     text = "the distance within which tolerant_f1 counts a match (default: 2 px)"
     parser.add_argument("--tolerance", type=float, default=2.0, metavar="PX", help=text)
 

@@ -47,7 +47,7 @@ def _sampling_points() -> Float[np.ndarray, "2 rings 2 angles 3"]:
     return (_SIDE - 1) / 2 + np.stack([np.multiply.outer(radii, wave(angles)) for wave in (np.sin, np.cos)])
 
 
-def signature(photo: Shaped[np.ndarray, "h w channels"], region: object = None) -> Signature:
+def signature(photo: Shaped[np.ndarray, "h w channels"]) -> Signature:
     """Describes a photo of any depth and any number of channels."""
     plane = np.ascontiguousarray(photo[..., min(1, photo.shape[2] - 1)])  # Green, in a colour photo.
     picture = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))

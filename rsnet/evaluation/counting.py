@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from rsnet import parallel
-from rsnet.data.dataset import Dataset, Example
+from rsnet.data.dataset import Dataset
+from rsnet.data.examples import Example
 from rsnet.data.images import Photo
 from rsnet.data.masks import Mask
 from rsnet.errors import RsnetError

@@ -10,7 +10,9 @@ from etils import epath
 
 from rsnet import parallel
 from rsnet.data import provenance
-from rsnet.data.dataset import Dataset, DataSource, Example, open_dataset
+from rsnet.data.dataset import Dataset, DataSource, open_dataset
+from rsnet.data.examples import Example
+from rsnet.data.labels import Meaning
 from rsnet.data.options import DataOptions, Patterns
 from rsnet.errors import RsnetError, unknown
 from rsnet.evaluation.counting import Metric, count_model, load_metrics
@@ -28,30 +30,31 @@ _MEANING = ("foreground", "classes")
 _INHERITED = (*_MEANING, "ignore", "line_width", "skip_unlabelled")
 
 
-def tally_model(model: Model, dataset: Dataset, indices: Sequence[int], with_centrelines: bool) -> Any:
-    import types
-
-    counted = count_model(model, dataset, indices, with_centrelines=with_centrelines)
-    return types.SimpleNamespace(images={name: image.counts[0] for name, image in counted.images.items()})
-
-
 def open_for(models: Sequence[Model], data: DataSource, **reading: Any) -> Dataset:
     """Opens data to score models on. Labels are read as the models' own were, except for what `reading` gives.
 
     Whether photos have a field of view is never taken from a model, so that all models are scored on the same pixels.
     """
-    fields = list(DataOptions.__dataclass_fields__)
-    for name in reading.keys() - fields:
-        raise unknown("option", name, fields)
     given = {name: value for name, value in reading.items() if value is not None}
+    for name in given.keys() - DataOptions.__dataclass_fields__:
+        raise unknown("option", name, DataOptions.__dataclass_fields__)
     replaced = {*given, *(_MEANING if given.keys() & _MEANING else ())}
-    for name in [name for name in _INHERITED if name not in replaced]:
-        values = [value for model in models if (value := model.config["data"].get(name))]
-        if any(value != values[0] for value in values):
-            option = "--class" if name == "classes" else "--" + name.replace("_", "-")
-            raise RsnetError(f"the models were trained with different data.{name}; say which holds here with {option}")
-        given |= {name: values[0]} if values else {}
-    return open_dataset(data, DataOptions.from_config(given))
+    inherited = {name: _agreed(models, name) for name in _INHERITED if name not in replaced}
+    remembered = [
+        (Meaning.from_json(model.meaning), {mark for marks in model.seen.values() for mark in marks})
+        for model in models
+        if getattr(model, "meaning", None)
+    ]
+    return open_dataset(data, DataOptions.from_config({}, **inherited, **given), next(iter(remembered), None))
+
+
+def _agreed(models: Sequence[Model], field: str) -> Any:
+    """A field of the models' `data` sections, or None if none of them sets it."""
+    values = [value for model in models if (value := model.config["data"].get(field))]
+    if any(value != values[0] for value in values):
+        option = "--class" if field == "classes" else "--" + field.replace("_", "-")
+        raise RsnetError(f"the models were trained with different data.{field}; say which holds here with {option}")
+    return values[0] if values else None
 
 
 def choose(model: Model, dataset: Dataset, split: str) -> provenance.Selection:

@@ -10,9 +10,9 @@ from rsnet.evaluation.counts import Counts
 from rsnet.evaluation.metrics import Scores
 
 _RESAMPLES = 1000
-# Intervals are stated at 95% but built at 97.5%, because skewed and unequal subjects make every method cover less
-# than it is built for. `tools/coverage.py` measures the result.
-_LEVEL = 0.975
+# Intervals are stated at 95% but built at 98%, because skewed and unequal subjects make every method cover less
+# than it is built for. `tools/interval_coverage.py` measures the result.
+_LEVEL = 0.98
 
 
 class Interval(NamedTuple):
@@ -68,31 +68,46 @@ def contrast(
         return np.sum([weight * score_term(own) for (weight, _), own in zip(terms, pooled, strict=True)], axis=0)
 
     values, pseudo = pseudo_values(statistic, sum_by_subject(flat.swapaxes(0, 1), subjects))
-    return {name: around(value, own) for name, value, own in zip(names, values.tolist(), pseudo.T, strict=True)}
+    sizes = sum_by_subject(np.array([counts.confusion[1:].sum() for counts in terms[0][1]]), subjects)
+    return {name: around(value, own, sizes) for name, value, own in zip(names, values.tolist(), pseudo.T, strict=True)}
 
 
-def around(value: float, pseudo: Float[np.ndarray, " subjects"]) -> Interval | None:
-    """The interval for a value, from its pseudo-values."""
+def around(value: float, pseudo: Float[np.ndarray, " subjects"], sizes: Float[np.ndarray, " subjects"]) -> Interval | None:
+    """The interval for a value: Student's, or the symmetric bootstrap-t if that is wider.
+
+    The bootstrap notices skew. Student's interval protects small samples that happen to look regular, and allows for
+    subjects that outweigh the rest.
+
+    Args:
+        value: A pooled score, or a difference of two.
+        pseudo: Its pseudo-values.
+        sizes: How much each subject weighs in the pool, such as its number of labelled pixels.
+    """
+    from scipy import special
+
+    count = len(pseudo)
     if np.isnan(value):
         return None
-    if len(pseudo) < 2 or np.isnan(pseudo).any():
+    if count < 2 or np.isnan(pseudo).any():
         return Interval(value, np.nan, np.nan)
-    margin = float(_critical_value(pseudo) * pseudo.std(ddof=1) / np.sqrt(len(pseudo)))
+    error = pseudo.std(ddof=1) / np.sqrt(count)
+    # A subject with an empty label still counts through its false alarms, so every size gets a floor.
+    shares = sizes + 0.1 * sizes.mean() + 1
+    shares = shares / shares.sum()
+    # A pool that a few large subjects dominate holds fewer in effect (Kish's effective sample size). Those few may
+    # agree with the pool by chance, so the error is also estimated from how much all subjects differ.
+    freedom = 1 / (shares**2).sum() - 1
+    weighted_error = np.sqrt((((pseudo - pseudo.mean()) / count) ** 2 / shares).sum() / freedom)
+    student = special.stdtrit(max(freedom, 1), (1 + _LEVEL) / 2) * max(error, weighted_error)
+    margin = float(max(student, _bootstrap_t(pseudo) * error))
     # Scores lie from 0 to 1, and so their differences from -1 to 1.
     return Interval(value, max(value - margin, -1.0), min(value + margin, 1.0))
 
 
-def _critical_value(values: Float[np.ndarray, " subjects"]) -> float:
-    """How many standard errors the interval reaches: Student's t, or the symmetric bootstrap-t if that is more.
-
-    The bootstrap notices skew and subjects that outweigh the rest. Student's t protects small samples that happen
-    to look regular.
-    """
-    from scipy import special
-
-    count = len(values)
-    draws = np.random.default_rng(0).choice(np.sort(values), (_RESAMPLES, count))
-    errors = draws.std(axis=1, ddof=1) / np.sqrt(count)
+def _bootstrap_t(values: Float[np.ndarray, " subjects"]) -> float:
+    """Within how many of its own standard errors a resample's mean lies of the sample's, at `_LEVEL`."""
+    draws = np.random.default_rng(0).choice(np.sort(values), (_RESAMPLES, len(values)))
+    errors = draws.std(axis=1, ddof=1) / np.sqrt(len(values))
     varies = errors > 1e-6 * values.std() + 1e-12
     studentised = np.abs(draws.mean(axis=1) - values.mean())[varies] / errors[varies]
-    return max(special.stdtrit(count - 1, (1 + _LEVEL) / 2), np.quantile(studentised, _LEVEL) if varies.any() else 0)
+    return float(np.quantile(studentised, _LEVEL)) if varies.any() else 0.0

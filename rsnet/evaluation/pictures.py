@@ -8,7 +8,7 @@ from jaxtyping import UInt8
 from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
 
 from rsnet import ops
-from rsnet.data.dataset import Example
+from rsnet.data.examples import Example
 from rsnet.data.images import Photo, conform
 from rsnet.data.masks import Mask
 from rsnet.evaluation.counts import Widths

@@ -12,7 +12,8 @@ from ml_collections import ConfigDict
 
 from rsnet import parallel
 from rsnet.data import images, provenance
-from rsnet.data.dataset import Cache, Dataset, DataSource, Example, open_dataset
+from rsnet.data.dataset import Cache, Dataset, DataSource, open_dataset
+from rsnet.data.examples import Example
 from rsnet.data.options import DataOptions
 from rsnet.errors import InterruptedRunError, RsnetError, raise_all
 from rsnet.evaluation import pictures
