@@ -69,7 +69,9 @@ def sweep(
             if before != run.scored:
                 raise RsnetError(f"{folders[run.name].root} was scored on its {before} images; use a new --workdir")
     runs, failures, shared = take_shard(everything, shard), [], _Shared()
-    _refuse_other_labels(everything, epath.Path(workdir), shared)
+    for set_name in dict.fromkeys(run.set_name for run in runs):
+        on_set = [run for run in everything if run.set_name == set_name]
+        _refuse_other_labels(on_set, Workdir(epath.Path(workdir) / set_name), shared)
     for number, run in enumerate(() if dry_run else runs, 1):
         try:
             dataset, cache = shared.open(run)
@@ -87,6 +89,8 @@ def sweep(
         except InterruptedRunError:
             raise
         except (RsnetError, RuntimeError, MemoryError) as error:  # XLA reports a full device as a RuntimeError.
+            if parallel.has_peers():  # A host that went on alone would wait for the others forever.
+                raise
             failures.append(f"{run.name}: {error}")
             log.warning("%s", failures[-1])
     raise_all(failures)
@@ -118,37 +122,29 @@ class _Shared:
         return self._dataset, self._cache
 
 
-def _refuse_other_labels(runs: Sequence[Run], workdir: epath.Path, shared: _Shared) -> None:
-    """Scores can be compared only if all arms on a set, also those of earlier sweeps here, have the same labels."""
-    for set_name in dict.fromkeys(run.set_name for run in runs):
-        own = [run for run in runs if run.set_name == set_name]
-        readers = {DataOptions.from_config(run.config.data): run for run in reversed(own)}
-        stored = {folder.root.parent.name: folder for folder in Workdir(workdir / set_name).runs_below(2)}
-        # Runs in the plan are checked against their own records, so only the other arms' need reading.
-        labels = {
-            arm: {row["name"]: row["label_digest"] for row in files.read_json(folder.split, "split")["images"]}
-            for arm, folder in stored.items()
-            if folder.split.exists()
-            and (arm not in {run.arm for run in own} or any(run.arm not in stored for run in own))
-        }
-        if len(readers) + len(labels) == 1:
-            continue
-        regions = {}
-        for run in readers.values():
-            dataset = shared.open(run)[0]
-            regions[run.arm] = dataset.is_fundus
-            found = {
-                sample.name: facts.label_digest for sample, facts in zip(dataset.samples, dataset.facts, strict=True)
-            }
-            for arm, other in labels.items():
-                changed = [name for name in found.keys() & other.keys() if found[name] != other[name]]
-                if changed or regions.get(arm, dataset.is_fundus) != dataset.is_fundus:
-                    cause = f"have different labels, as for {min(changed)}" if changed else "differ in data.fundus"
-                    raise RsnetError(
-                        f"on {set_name}, the arms {arm} and {run.arm} {cause}, so their scores cannot be compared;"
-                        " read the labels one way in each study, and give each study its own --workdir"
-                    )
-            labels[run.arm] = found
+def _refuse_other_labels(runs: Sequence[Run], folder: Workdir, shared: _Shared) -> None:
+    """Scores can be compared only if all arms on a set, also those of earlier sweeps in its folder, share labels."""
+    readers = {DataOptions.from_config(run.config.data): run for run in reversed(runs)}
+    stored = {run.root.parent.name: run.split for run in folder.runs_below(2) if run.split.exists()}
+    if len(readers) == 1 and (not stored or stored.keys() == {run.arm for run in runs}):
+        return  # Each run is checked against its own record anyway.
+    digests = {
+        arm: {row["name"]: row["label_digest"] for row in files.read_json(path, "split")["images"]}
+        for arm, path in stored.items()
+    }
+    is_fundus = {}
+    for run in reversed(readers.values()):
+        dataset = shared.open(run)[0]
+        own = {sample.name: facts.label_digest for sample, facts in zip(dataset.samples, dataset.facts, strict=True)}
+        for arm, other in digests.items():
+            changed = [name for name in own.keys() & other.keys() if own[name] != other[name]]
+            if arm != run.arm and (changed or is_fundus.get(arm, dataset.is_fundus) != dataset.is_fundus):
+                cause = f"have different labels, as for {min(changed)}" if changed else "differ in data.fundus"
+                raise RsnetError(
+                    f"on {run.set_name}, the arms {arm} and {run.arm} {cause}, so their scores cannot be compared;"
+                    " read the labels one way in each study, and give each study its own --workdir"
+                )
+        digests[run.arm], is_fundus[run.arm] = own, dataset.is_fundus
 
 
 def _counts_record(image: ImageCounts, classes: Sequence[str]) -> dict[str, Any]:
@@ -215,5 +211,4 @@ def _score(
         },
         "images": [describe(index) for index in selection.scored],
     }
-    if parallel.is_lead():
-        files.write_json(folder.result, "result", result, indent=None)
+    parallel.on_lead(lambda: files.write_json(folder.result, "result", result, indent=None))

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +10,11 @@ from ml_collections import ConfigDict
 
 import rsnet
 from rsnet.runtime import settings
-from rsnet.study import compare, tables
+from rsnet.study.plan import plan
 from rsnet.study.results import read_study
+from rsnet.training.segmentation import Trainer
+
+V1 = Path(__file__).parents[1] / "fixtures/v1"
 
 
 def study(**arms):
@@ -60,36 +64,92 @@ def test_an_arms_folds_load_as_an_ensemble(swept):
     assert len(rsnet.load_model(swept / "vessels/native").members) == 2
 
 
+def read_table(folder, name):
+    return list(csv.DictReader((folder / f"{name}.csv").read_text("utf-8-sig").splitlines()))
+
+
 def test_report_needs_only_the_result_files(swept, vessels, tmp_path):
     copy = shutil.copytree(
         swept, tmp_path / "<b>", ignore=shutil.ignore_patterns("checkpoints", "run.json", "split.json")
     )
     page = rsnet.report(copy).read_text()
     assert "&lt;b&gt;" in page and "://" not in page and page.count("<figure>") == 4
-    scores, effects = (
-        list(csv.DictReader((copy / f"report/{name}.csv").read_text().splitlines())) for name in ("scores", "effects")
-    )
-    dice = [rsnet.evaluate(run, vessels)["pooled"]["dice"] for run in sorted((swept / "vessels/native").iterdir())]
-    native = next(row for row in scores if row["arm"] == "native")
-    assert [float(native["Dice"]), float(native["Dice sd"])] == pytest.approx(
-        [np.mean(dice), np.std(dice, ddof=1)], abs=1e-4
-    )
-    whole, *causes = (float(row["Dice"]) for row in effects)
-    assert whole == pytest.approx(sum(causes), abs=1e-4)
+    pooled = [rsnet.evaluate(run, vessels)["pooled"] for run in sorted((swept / "vessels/native").iterdir())]
+    for table, column, name in [("scores", "Dice", "dice"), ("tolerant", "clIoU", "cl_iou")]:
+        native = next(row for row in read_table(copy / "report", table) if row["arm"] == "native")
+        values = [scores[name] for scores in pooled]
+        expected = [np.mean(values), np.std(values, ddof=1)]
+        assert [float(native[column]), float(native[f"{column} sd"])] == pytest.approx(expected, abs=1e-4)
     (copy / "vessels/fold/fold1-seed0/result.json").unlink()
     assert "7 finished runs" in rsnet.report(copy).read_text()
 
 
-def test_intervals_are_paired(swept):
-    arms = read_study(swept)["vessels"]
-    assert compare.contrast([(1, arms["fold"]), (-1, arms["fold"])])["dice"] == (0, 0, 0)
-    alone = compare.contrast([(1, arms["fold"])])["dice"]
-    assert alone.low < alone.value < alone.high
+def write_results(folder, found, thick=0):
+    """A study with the given true positives in each arm and image. Each image has 1,000 thin label pixels."""
+    template = json.loads(next(V1.glob("study/*/*/*/result.json")).read_text())
+    for arm, counts in found.items():
+        records = []
+        for subject, hits in enumerate(counts):
+            confusion = np.array([[9000, 0], [1000 - hits, hits], *[[0, 0]] * 4, [thick, 0]])
+            curve = np.zeros((7, 128), int)
+            curve[:, [0, -1]] = confusion
+            fields = {"name": str(subject), "subject": subject, "confusion": confusion.tolist(), "curve": curve.tolist()}
+            records.append(template["images"][0] | fields)
+        template["config"]["input"] |= {"mode": arm, "scale": 0.5 if arm in ("blur", "resize") else 1}
+        path = folder / f"data/{arm}/fold0-seed0/result.json"
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(template | {"arm": arm, "baseline": "native", "images": records}))
+    return rsnet.report(folder).parent
 
 
-def test_names_stay_text_in_tables():
-    table = tables.Table("t", "T", "", [{"arm": "a_b & <i>|50%"}])
-    assert r"a\_b \& " in table.latex() and r"50\%" in table.latex() and r"\<i\>\|" in table.markdown()
+def test_effects_separate_lost_detail_from_the_wider_field(tmp_path):
+    # Losing detail costs 10 points and the wider field gains 4; together they cost 2 more.
+    found = {"native": 800, "blur": 700, "fold": 840, "resize": 720}
+    report = write_results(tmp_path, {arm: [hits] * 4 for arm, hits in found.items()})
+    effects = {row["effect"]: float(row["thin"]) for row in read_table(report, "effects")}
+    assert effects == pytest.approx({"resizing": -0.08, "lost detail": -0.11, "wider field": 0.03})
+
+
+def test_intervals_are_paired(tmp_path):
+    """Subjects differ by tens of points. A steady gain of two is found, and the same gain in another order is not."""
+    native = np.array([300, 450, 600, 900, 750, 500, 820, 380])
+    steady = native + 20 + np.array([2, -2, 1, -1, 3, -3, 0, 0])
+    report = write_results(tmp_path, {"native": native, "fold": steady, "blur": steady[::-1]})
+    paired = {row["arm"]: [float(row[f"thin{end}"]) for end in (" low", "", " high")] for row in read_table(report, "paired")}
+    assert 0.015 < paired["fold"][0] < 0.0184 and 0.0216 < paired["fold"][2] < 0.025  # Wider than Student's 95%.
+    assert paired["blur"][0] < -0.1 and paired["blur"][2] > 0.1
+    assert paired["fold"][1] == paired["blur"][1] == 0.02
+
+
+def test_a_bin_with_almost_no_pixels_shows_their_count(tmp_path):
+    report = write_results(tmp_path, {"native": [800] * 4}, thick=3)
+    assert "(12 px)" in (report / "report.html").read_text()
+    assert [read_table(report, "scores")[0][name] for name in ("thin", "thick", "thick pixels")] == ["0.8", "", "12"]
+
+
+def test_a_report_keeps_the_users_files(tmp_path):
+    report = write_results(tmp_path, {"native": [800] * 4})
+    (report / "tables.md").write_text("my notes")
+    with pytest.raises(rsnet.RsnetError, match=r"tables\.md"):
+        rsnet.report(tmp_path, report)
+    assert rsnet.report(tmp_path).parent.name == "report-2" and (report / "tables.md").read_text() == "my notes"
+
+
+def test_arms_whose_labels_differ_are_refused(swept, vessels, tmp_path):
+    inverted = {"data": {"foreground": "0"}}
+    with pytest.raises(rsnet.RsnetError, match="native and other have different labels"):
+        rsnet.sweep(study(native={}, other=inverted), vessels, tmp_path)
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(rsnet.RsnetError, match="different labels"):
+        rsnet.sweep(study(later=inverted), vessels, swept)
+    assert rsnet.sweep(study(native={}, same={"data": {"foreground": "bright"}}), vessels, tmp_path, dry_run=True)
+
+
+def test_tied_fields_follow_an_arms_changes(vessels):
+    config = study(native={}, long={"train": {"steps": 80}})
+    config.run.train.log_every = config.run.train.get_ref("steps") // 4
+    runs = plan(config, vessels, {"run.train.steps": 60}, Trainer())
+    assert {run.arm: run.config.train.log_every for run in runs} == {"native": 15, "long": 20}
 
 
 def test_the_papers_grid(real_data, tmp_path):
