@@ -60,7 +60,9 @@ if __name__ == "__main__":
         curves = curves_of(case, args.curves, args.foreground)
         for rule in RULES:
             found = {size: gains(curves, size, rule) for size in VALIDATION_SUBJECTS if size < len(curves) - 2}
-            cells = {f"{size} subjects": f"{own.mean():+.2f} ({np.quantile(own, 0.05):+.1f})" for size, own in found.items()}
+            cells = {
+                f"{size} subjects": f"{own.mean():+.2f} ({np.quantile(own, 0.05):+.1f})" for size, own in found.items()
+            }
             best = threshold.best_threshold(curves.sum(axis=(0, 1)))
             rows.append({"case": case, "set's best": f"{best:.2f}", "rule": rule} | cells)
     print(tables.render(rows, "markdown"))

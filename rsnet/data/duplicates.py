@@ -114,7 +114,7 @@ def matches(signatures: Sequence[Signature], known: Codes) -> set[tuple[int, int
     random, found = np.random.default_rng(0), set[tuple[int, int]]()
     for _ in range(_TABLES):
         chosen = random.choice(8 * len(asked_bytes), key_bits, replace=False)
-        for rows, columns in _bucket_mates(_keys(asked_bytes, chosen), _keys(offered_bytes, chosen), random):
+        for rows, columns in _bucket_mates(_keys(asked_bytes, chosen), _keys(offered_bytes, chosen)):
             different = np.bitwise_count((asked[rows] ^ offered[columns]).view(np.uint64)).sum(axis=1)
             is_same = different <= (1 - _SAME_FROM) / 2 * 32 * CODE_WORDS
             photos, partners = rows[is_same] // codes_per_photo, columns[is_same] % len(known)
@@ -136,11 +136,10 @@ def _keys(columns: UInt8[np.ndarray, "bytes n"], bits: Int[np.ndarray, " key_bit
 
 
 def _bucket_mates(
-    asked: Int[np.ndarray, " n"], offered: Int[np.ndarray, " m"], random: np.random.Generator
+    asked: Int[np.ndarray, " n"], offered: Int[np.ndarray, " m"]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yields indices into `asked` and `offered` whose keys are equal, up to `_BUCKET` for each asked key."""
-    # Shuffled, so that each table shows other members of a bucket that overflows.
-    order = np.lexsort([random.random(len(offered)), offered])
+    order = np.argsort(offered, kind="stable")
     bounds = np.concatenate([[0], np.bincount(offered, minlength=asked.max() + 1).cumsum()])
     rows, places, ends = np.arange(len(asked)), bounds[asked], bounds[asked + 1]
     for _ in range(_BUCKET):

@@ -72,7 +72,9 @@ def contrast(
     return {name: around(value, own, sizes) for name, value, own in zip(names, values.tolist(), pseudo.T, strict=True)}
 
 
-def around(value: float, pseudo: Float[np.ndarray, " subjects"], sizes: Float[np.ndarray, " subjects"]) -> Interval | None:
+def around(
+    value: float, pseudo: Float[np.ndarray, " subjects"], sizes: Float[np.ndarray, " subjects"]
+) -> Interval | None:
     """The interval for a value: Student's, or the symmetric bootstrap-t if that is wider.
 
     The bootstrap notices skew. Student's interval protects small samples that happen to look regular, and allows for

@@ -186,5 +186,3 @@ def _pair(
         unscored = [] if subset else sorted(set(truths) - set(label_of.values()))
         problems += [f"{path}: has no prediction; --subset scores the rest" for path in unscored]
     return label_of, problems
-
-

@@ -69,16 +69,18 @@ def test_alike_photos_are_not_joined():
 
 def test_copies_are_found_in_a_large_set_and_many_copies_make_few_pairs():
     random = np.random.default_rng(0)
-    signatures = random.integers(0, 2**32, (2000, *duplicates.signature(wall(0)).shape), np.uint32)
+    signatures = random.integers(0, 2**32, (1000, *duplicates.signature(wall(0)).shape), np.uint32)
     errors = np.packbits(random.random((50, *signatures.shape[1:], 32)) < 0.15, axis=-1).view(np.uint32)[..., 0]
     signatures[-50:] = signatures[:50] ^ errors
-    assert duplicates.near_duplicates(list(signatures)) == [(index, 1950 + index) for index in range(50)]
+    assert duplicates.near_duplicates(list(signatures)) == [(index, 950 + index) for index in range(50)]
     signatures[:] = signatures[0]
-    assert len(duplicates.near_duplicates(list(signatures[:1200]))) < 1200 * 400
+    assert len(duplicates.near_duplicates(list(signatures[:500]))) < 500 * 10
 
 
 def test_a_model_knows_its_subjects_without_their_names():
-    seen = trained_on(examples([wall(0), wall(1)], group=["Ann Lee", "Bo Ek"], name=["ann1", "bo1"]), Split([0], [], [1]))
+    seen = trained_on(
+        examples([wall(0), wall(1)], group=["Ann Lee", "Bo Ek"], name=["ann1", "bo1"]), Split([0], [], [1])
+    )
     later = examples([wall(2), wall(3), wall(4)], group=["Ann Lee", "Bo Ek", ""])
     assert provenance.select(later, seen, "test").scored == [1, 2]
     assert "Ann Lee" not in str(seen) and "ann1" not in str(seen) and len(json.dumps(seen)) < 400

@@ -30,7 +30,9 @@ def test_threshold_curves_match_a_search():
     assert matched[1:, 1].sum() / matched[:, 1].sum() == pytest.approx(0.9, abs=2e-3)
 
 
-@given(strategies.lists(strategies.tuples(strategies.floats(0, 1), strategies.integers(1, 999)), min_size=2, max_size=2))
+@given(
+    strategies.lists(strategies.tuples(strategies.floats(0, 1), strategies.integers(1, 999)), min_size=2, max_size=2)
+)
 def test_ois_is_the_best_choice_of_a_threshold_per_image(images):
     curves = [curve(*image) for image in images]
     first, second = map(threshold.confusions, curves)

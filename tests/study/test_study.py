@@ -93,7 +93,12 @@ def write_results(folder, found, thick=0):
             confusion = np.array([[9000, 0], [1000 - hits, hits], *[[0, 0]] * 4, [thick, 0]])
             curve = np.zeros((7, 128), int)
             curve[:, [0, -1]] = confusion
-            fields = {"name": str(subject), "subject": subject, "confusion": confusion.tolist(), "curve": curve.tolist()}
+            fields = {
+                "name": str(subject),
+                "subject": subject,
+                "confusion": confusion.tolist(),
+                "curve": curve.tolist(),
+            }
             records.append(template["images"][0] | fields)
         template["config"]["input"] |= {"mode": arm, "scale": 0.5 if arm in ("blur", "resize") else 1}
         path = folder / f"data/{arm}/fold0-seed0/result.json"
@@ -115,7 +120,9 @@ def test_intervals_are_paired(tmp_path):
     native = np.array([300, 450, 600, 900, 750, 500, 820, 380])
     steady = native + 20 + np.array([2, -2, 1, -1, 3, -3, 0, 0])
     report = write_results(tmp_path, {"native": native, "fold": steady, "blur": steady[::-1]})
-    paired = {row["arm"]: [float(row[f"thin{end}"]) for end in (" low", "", " high")] for row in read_table(report, "paired")}
+    paired = {
+        row["arm"]: [float(row[f"thin{end}"]) for end in (" low", "", " high")] for row in read_table(report, "paired")
+    }
     assert 0.015 < paired["fold"][0] < 0.0184 and 0.0216 < paired["fold"][2] < 0.025  # Wider than Student's 95%.
     assert paired["blur"][0] < -0.1 and paired["blur"][2] > 0.1
     assert paired["fold"][1] == paired["blur"][1] == 0.02
