@@ -39,7 +39,7 @@ def align(
         raise RsnetError(f"{name}: is {mask.shape[1]}×{mask.shape[0]} but {other} is {shape[1]}×{shape[0]}")
     if not (fits and fits_turned) or orientation == 1 or photo is None:
         return mask if fits else turned
-    plain, flipped = (np.atleast_3d(candidate).any(axis=2) for candidate in (mask, turned))
+    plain, flipped = (np.asarray(np.atleast_3d(candidate).any(axis=2)) for candidate in (mask, turned))
     if np.count_nonzero(plain != flipped) <= 0.002 * np.count_nonzero(plain):
         return mask
     detail = fine_detail(images.conform(photo, channels=1)[..., 0])

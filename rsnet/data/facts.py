@@ -107,7 +107,7 @@ def _photo_facts(scene: Scene) -> dict[str, Any]:
 def _label_facts(found: labels.Labels, region: masks.Mask | None) -> dict[str, Any]:
     label = found.any
     planes = [*found.masks, *([] if region is None else [region])]
-    ignored = [] if found.ignored is None else [b"ignored", np.packbits(found.ignored)]
+    ignored: list[bytes | np.ndarray] = [] if found.ignored is None else [b"ignored", np.packbits(found.ignored)]
     return {
         "label_digest": digest(np.packbits(planes), *ignored),
         "label_pixels": int(np.count_nonzero(label)),

@@ -106,7 +106,8 @@ def _is_blank(thumbnail: UInt8[np.ndarray, "h w 3"]) -> bool:
     height, width = thumbnail.shape[:2]
     middle = thumbnail[height // 8 : -height // 8, width // 8 : -width // 8]
     block = min(8, min(middle.shape[:2]) // 4)
-    means = np.asarray(Image.fromarray(middle).reduce(block, (0, 0, *(n - n % block for n in middle.shape[1::-1]))))
+    height, width = (side - side % block for side in middle.shape[:2])
+    means = np.asarray(Image.fromarray(middle[:height, :width]).reduce(block))
     spread = np.ptp(means, axis=(0, 1)).max()
     return bool(spread < 16 and spread <= 3 + 8 / block * np.abs(np.diff(middle.astype(np.int16), axis=1)).mean())
 
@@ -138,7 +139,7 @@ def _surround_colours(thumbnail: UInt8[np.ndarray, "h w 3"]) -> list[Float[np.nd
 def _stands_apart(colour: Float[np.ndarray, " 3"], pixels: UInt8[np.ndarray, "h w 3"]) -> bool:
     """Whether most pixels either have this colour or are far from it. A wall's colours shade into one another."""
     distance = np.abs(pixels - colour).max(axis=2)
-    return 2 * np.count_nonzero((distance > 5) & (distance < 15)) < np.count_nonzero(distance >= 15)
+    return bool(2 * np.mean((distance > 5) & (distance < 15)) < np.mean(distance >= 15))
 
 
 def _is_black_or_white(colour: Float[np.ndarray, " 3"]) -> bool:
@@ -235,8 +236,9 @@ def _fit_circle(points: Int[np.ndarray, "n 2"], frame: int) -> tuple[Float[np.nd
         radius = float(np.median(radii))
         return float(np.percentile(np.abs(radii - radius), 60)), centre, radius
 
-    # Each fit leaves out another part of the outline, so that one of them is not pulled by a bump.
-    count = len(points)
-    parts = [np.roll(points, start, axis=0)[: 2 * count // 3] for start in range(0, count, count // 12)]
-    error, centre, radius = min(map(fit, [points, *parts]), key=lambda found: found[0])
+    error, centre, radius = fit(points)
+    if error > 0.005 * radius:  # Each of these fits leaves out another third, so one of them is not pulled by a bump.
+        count = len(points)
+        parts = [np.roll(points, start, axis=0)[: 2 * count // 3] for start in range(0, count, count // 12)]
+        error, centre, radius = min(map(fit, [points, *parts]), key=lambda found: found[0])
     return (centre, radius) if 0.2 * frame < radius < 0.75 * frame and error < 0.03 * radius else None

@@ -80,7 +80,7 @@ def conform(photo: Photo, channels: int = 3, bits: int = 8, name: object = "imag
     if own > 3 and own != channels:
         photo = np.ascontiguousarray(photo[..., :3])
     if photo.shape[2] not in (1, channels):
-        weights = LUMA if photo.shape[2] == 3 else np.float32([0.5, 0.5])
+        weights = LUMA if photo.shape[2] == 3 else np.full(2, 0.5, np.float32)
         photo = np.rint(photo @ weights[:, None]).astype(photo.dtype)
     if 8 * photo.itemsize != bits:
         photo = _to_8_bits(photo) if bits == 8 else photo * np.uint16(257)
@@ -100,7 +100,7 @@ def _to_unsigned(pixels: np.ndarray, name: object) -> Photo:
     low, high = float(pixels.min()), float(pixels.max())
     if not np.isfinite([low, high]).all():
         raise RsnetError(f"{name}: holds NaN or infinite values")
-    values = pixels.astype(np.float64 if pixels.itemsize > 4 else np.float32)
+    values: np.ndarray = pixels.astype(np.float64 if pixels.itemsize > 4 else np.float32)
     # Resampling overshoots a little, so a range holds values that are slightly outside it.
     white = next((white for white in (1, 255, 65535) if -0.1 * high <= low and high < white + 0.5), None)
     if white is None:  # Signed or physical units have no black and white of their own.

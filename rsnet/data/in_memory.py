@@ -78,7 +78,8 @@ def list_examples(data: Any, options: DataOptions) -> Listing:
     if np.ndim(first["label"]) == 1:
         raise RsnetError(f"data: looks like one photo and its label; need {_FORMS}")
     for index in range(min(examples.length, 8)):
-        if not np.array_equal(*(_Picture(examples, index, "image").decode().pixels for _ in range(2))):
+        picture = _Picture(examples, index, "image")
+        if picture.decode().pixels.tobytes() != picture.decode().pixels.tobytes():
             raise RsnetError(f"data[{index}] changes each time it is read; leave out its random augmentation")
     samples = []
     for index in range(examples.length):

@@ -124,13 +124,14 @@ class Runs:
         ground = self.counts.argmax()
         top = np.abs(self.brightness - self.brightness[ground]).argmax()
         ranks = self.paint(np.arange(len(self.codes), dtype=np.min_scalar_type(len(self.codes))))
-        inner = unequal = outer = direct = 0
+        totals = np.zeros(4, int)
         for first, second in ((ranks[1:], ranks[:-1]), (ranks[:, 1:], ranks[:, :-1])):
-            on_ground, on_top, differs = (first == ground) | (second == ground), np.equal(first, top), first != second
+            on_ground, on_top, differs = (first == ground) | (second == ground), first == top, first != second
             is_inner = ~on_ground & (differs | ~on_top)
-            inner, unequal = inner + np.count_nonzero(is_inner), unequal + np.count_nonzero(is_inner & differs)
-            outer += np.count_nonzero(on_ground & differs)
-            direct += np.count_nonzero(on_ground & differs & (on_top | (second == top)))
+            is_outer = on_ground & differs
+            pairs = is_inner, is_inner & differs, is_outer, is_outer & (on_top | (second == top))
+            totals += [np.count_nonzero(kind) for kind in pairs]
+        inner, unequal, outer, direct = totals.tolist()
         # Where the background meets only the brightest value, that value is a rim drawn around the others.
         return unequal > 0.35 * inner and direct < 0.9 * outer
 

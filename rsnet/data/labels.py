@@ -346,4 +346,5 @@ def _plain_pair(pair: tuple[str, ...]) -> tuple[str, str]:
 
 
 def _share(contents: Contents, values: Collection[str], among: Collection[str]) -> float:
-    return sum(contents.values[value] for value in values if value in among) / sum(map(contents.values.get, values))
+    pixels = {value: contents.values[value] for value in values}
+    return sum(count for value, count in pixels.items() if value in among) / sum(pixels.values())

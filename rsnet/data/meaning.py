@@ -117,7 +117,8 @@ class Meaning:
     def _needs_cutting(self, runs: Runs, is_ignored: np.ndarray, is_lossy: bool) -> bool:
         if self.rule == "nonzero":
             return is_lossy
-        return np.count_nonzero(~is_ignored) > 2 or not runs.among(self.foreground + self.background)[~is_ignored].all()
+        is_listed = runs.among(self.foreground + self.background)[~is_ignored]
+        return len(is_listed) > 2 or not is_listed.all()
 
     def _cut(self, runs: Runs, is_lossy: bool) -> float:
         """Halfway between a file's own levels, which JPEG shifts, unless its lines are too thin to reach the set's."""

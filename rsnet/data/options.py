@@ -56,7 +56,7 @@ class DataOptions:
         given = {name: value for name, value in changes.items() if value is not None}
         # These two answer the same question, so a new answer replaces the config's, whichever way that was given.
         cleared = {"foreground": "", "classes": ()} if given.get("foreground") or given.get("classes") else {}
-        fields = dict(section) | cleared | given
+        fields: dict[str, Any] = dict(section) | cleared | given
         return cls(**{field.name: fields[field.name] for field in dataclasses.fields(cls) if field.name in fields})
 
 

@@ -94,7 +94,7 @@ def _with_geometry(decoded: Decoded, keys: dict[str, Any]) -> Decoded:
     """Adds a GeoTIFF's transform and reference system, and the spacing if its unit is a length."""
     if "ModelTransformation" in keys:
         (a, b, _, c), (d, e, _, f) = keys["ModelTransformation"][:2]
-    elif "ModelPixelScale" in keys and np.size(keys.get("ModelTiepoint")) == 6:
+    elif "ModelPixelScale" in keys and np.size(keys.get("ModelTiepoint", ())) == 6:
         column, row, _, x, y, _ = np.ravel(keys["ModelTiepoint"])
         a, b, d, e = keys["ModelPixelScale"][0], 0, 0, -keys["ModelPixelScale"][1]
         c, f = x - a * column, y - e * row
