@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+from etils import epath
 
 from rsnet.data.dataset import Dataset
 from rsnet.data.provenance import subjects
 from rsnet.errors import RsnetError
+from rsnet.runtime import files
 
 _DEFAULT_FOLDS = 5
 
@@ -69,3 +71,18 @@ def make_split(
     if not train:
         raise RsnetError("there are no training images; to train on a test-only set, cross-validate with data.folds")
     return Split(train, sorted(val), sorted(test))
+
+
+def keep_stored(dataset: Dataset, split: Split, record: epath.Path) -> Split:
+    """The split in a version 1 run's `split.json` if it has the same images, and else `split`.
+
+    Version 1 knew fewer copies and subjects, so it may have split the same images in another way. Its runs resume as
+    they began, and the test images that this leaks are left out of their scores.
+    """
+    stored = files.read_json(record, "split") if record.exists() else None
+    index_of = {dataset.samples[index].name: index for indices in split for index in indices}
+    if not stored or stored["version"] > 1 or index_of.keys() != {row["name"] for row in stored["images"]}:
+        return split
+    return Split(
+        *([index_of[row["name"]] for row in stored["images"] if row["split"] == name] for name in Split._fields)
+    )

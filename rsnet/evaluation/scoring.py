@@ -55,7 +55,7 @@ def score(
     counted = ConfusionCounts(tuple(name for name, _ in options.classes), widths, tolerance)
     truth = read_array(label, options)
     shape = truth.any.shape
-    valid = _valid(None if fov is None else align(np.asarray(fov) != 0, shape, "fov", "label"), truth.ignored)
+    valid = truth.valid(None if fov is None else align(np.asarray(fov) != 0, shape, "fov", "label"))
     planes = [align(plane, shape, "prediction", "label") for plane in _planes(np.asarray(prediction), options)]
     counted.add("", [_count(*pair, valid, threshold, counted) for pair in zip(planes, truth.masks, strict=True)])
     summary = counted.summary()
@@ -77,10 +77,6 @@ def _planes(prediction: np.ndarray, options: DataOptions) -> Sequence[np.ndarray
     if prediction.shape[2:] == (len(options.classes),) and prediction.dtype.kind in "bf":
         return [read(plane) for plane in np.moveaxis(prediction, 2, 0)]
     return list(read_array(prediction, DataOptions(classes=options.classes), "prediction").masks)
-
-
-def _valid(region: masks.Mask | None, ignored: masks.Mask | None) -> masks.Mask | None:
-    return region if ignored is None else ~ignored if region is None else region & ~ignored
 
 
 def _count(
@@ -131,7 +127,10 @@ def score_files(
     for note in (*found.passed_over, *truths.notes, *label_set.notes):
         log.warning("%s", note)
     counted = ConfusionCounts(label_set.meaning.names, widths, tolerance)
-    predicted = by_image(found.paths, counted.classes)
+    # Predictions may lie among the labels, in the data set's own folder.
+    label_paths = {files.absolute(source) for source in truths.sources.values() if isinstance(source, epath.Path)}
+    others = [path for path in found.paths if files.absolute(path) not in label_paths]
+    predicted = by_image(others or found.paths, counted.classes)
     is_single = epath.Path(predictions).is_file()
     if is_single and len(truths.sources) == 1 and epath.Path(labels).is_file():
         label_of, problems = dict(zip(predicted, truths.sources, strict=True)), list[str]()
@@ -150,7 +149,7 @@ def score_files(
         truth = label_set.read(source)
         shape = truth.any.shape
         region = align(masks.read_region(fov_of[path]), shape, fov_of[path], source) if fov_of else None
-        valid = _valid(region, truth.ignored)
+        valid = truth.valid(region)
 
         def read(paths: list[epath.Path]) -> list[np.ndarray]:
             return [align(plane, shape, own, source) for own in paths for plane in reader.read(own)]

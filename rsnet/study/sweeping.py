@@ -11,7 +11,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from rsnet import parallel
-from rsnet.data import images, provenance
+from rsnet.data import images, provenance, splits
 from rsnet.data.dataset import Cache, Dataset, DataSource, open_dataset
 from rsnet.data.examples import Example
 from rsnet.data.options import DataOptions
@@ -75,7 +75,8 @@ def sweep(
     for number, run in enumerate(() if dry_run else runs, 1):
         try:
             dataset, cache = shared.open(run)
-            split, folder = trainer.split(dataset, run.config), folders[run.name]
+            folder = folders[run.name]
+            split = splits.keep_stored(dataset, trainer.split(dataset, run.config), folder.split)
             if parallel.on_lead(folder.result.exists):
                 run_records.refuse_changes(folder, run.config, provenance.describe_split(dataset, split))
                 continue

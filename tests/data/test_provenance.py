@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from rsnet.data import duplicates, provenance, synthetic
 from rsnet.data.dataset import Dataset
-from rsnet.data.splits import Split, make_split
+from rsnet.data.splits import Split, keep_stored, make_split
 
 
 def wall(seed, shape=(120, 160)):
@@ -111,3 +111,13 @@ def test_an_ensemble_holds_out_only_what_all_members_do():
     dataset = examples(map(wall, range(4)))
     members = [trained_on(dataset, Split([0], [], [1, 2])), trained_on(dataset, Split([1], [], [2, 0]))]
     assert provenance.select(dataset, provenance.combine(members), "test").scored == [2]
+
+
+def test_a_version_1_run_keeps_its_split_and_is_not_scored_on_its_leak(tmp_path):
+    dataset = examples([wall(0), wall(1), wall(2), np.asarray(turned(wall(0), 11, reshape=False))])
+    leaky, record = Split([1, 0], [], [2, 3]), tmp_path / "split.json"
+    for version, expected in [(1, leaky), (2, make_split(dataset))]:
+        stamp = {"format": "rsnet.split", "version": version}
+        record.write_text(json.dumps(stamp | provenance.describe_split(dataset, leaky)))
+        assert keep_stored(dataset, make_split(dataset), record) == expected
+    assert provenance.select(dataset, trained_on(dataset, leaky), "test") == ([2], [3], [])

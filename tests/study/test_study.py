@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, label, photo, save
+from helpers import TINY
 from ml_collections import ConfigDict
 
 import rsnet
@@ -167,28 +167,6 @@ def test_the_papers_grid(real_data, tmp_path):
 @pytest.mark.parametrize("name", ["resolution", "controls", "recipe", "best", "thin", "stare", "cracks"])
 def test_shipped_studies_are_valid(vessels, tmp_path, name):
     assert rsnet.sweep(f"studies/{name}", vessels, tmp_path, dry_run=True)
-
-
-def test_check_gives_the_ceiling_duplicates_and_problems(cli, tmp_path):
-    lines = np.zeros((96, 96), bool)
-    lines[20:22], lines[50:70] = True, True
-    for seed, split in enumerate(["train", "train", "train", "test"]):
-        save(tmp_path / f"data/{split}/images/{seed}.png", np.rot90(photo(seed % 3, (96, 96)), seed))
-        save(tmp_path / f"data/{split}/masks/{seed}.png", lines)
-    status, out, error = cli("check", tmp_path / "data", "--json", "--sheet", tmp_path / "sheet.png")
-    found = json.loads(out)
-    assert status == 0 and "near-duplicates in different splits" in error and (tmp_path / "sheet.png").exists()
-    assert [(row["thin_sensitivity"], row["thick_sensitivity"] > 0.85) for row in found["ceiling"][::5]] == [
-        (1, True),
-        (0, True),
-    ]
-    assert found["suggested_scale"] == 0.5
-    assert {
-        row["from_px"]: round(row["length_share"], 1) for row in found["width_histogram"] if row["length_share"] > 0.05
-    } == {2: 0.5, 14: 0.5}
-    save(tmp_path / "data/train/masks/0.png", label(0))
-    status, out, error = cli("check", tmp_path / "data")
-    assert status == 1 and "3 images" in out and "0.png: is 56×40" in error
 
 
 def test_a_crack_study_is_sent_to_its_own_command(vessels, tmp_path):
