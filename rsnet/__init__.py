@@ -11,6 +11,7 @@ __all__, __getattr__ = exports(
         "Patterns": "data.options",
         "Widths": "evaluation.counts",
         "check": "study.checking",
+        "compare": "evaluation.comparing",
         "evaluate": "evaluation.evaluate",
         "export": "inference.exporting",
         "load_model": "inference.bundle",

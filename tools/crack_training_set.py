@@ -2,11 +2,12 @@
 
     python tools/crack_training_set.py DATA OUT
 
-DATA holds DeepCrack, CFD and Roads. OUT gets DeepCrack's training split, CFD, and the crack-free photos of Roads/train.
-The other road photos are left out, because their labels miss many of their cracks.
+DATA holds DeepCrack, CFD and Roads. OUT gets DeepCrack's training split, CFD, and crack-free parts of Roads/train.
+The roads' own cracks are left out, because their labels are rough and incomplete.
 """
 
 import argparse
+import itertools
 import pathlib
 from collections.abc import Iterator
 
@@ -14,11 +15,13 @@ import numpy as np
 import pandas as pd
 import scipy.io
 from PIL import Image
+from scipy import ndimage
 
 import rsnet
 
 Pair = tuple[str, str, np.ndarray, np.ndarray]  # A name, its group, the photo and the label.
 _MISLABELLED = "042"  # CFD's label of this name belongs to another photo.
+_TILE, _ROAD_TILES = (320, 256), 240
 _VALIDATION_SHARE = 0.12
 
 
@@ -36,12 +39,20 @@ def cfd(folder: pathlib.Path) -> Iterator[Pair]:
 
 
 def roads(folder: pathlib.Path) -> Iterator[Pair]:
-    """Each photo is cut in two, since crops are drawn evenly from the images and these are the largest."""
+    """The tiles with the most dark detail, among those that show no crack. Plain asphalt would teach little."""
+    tiles = []
     for path in sorted(folder.glob("train/*/*_RAW.jpg")):
-        name = path.parent.name
-        if not rsnet.read_mask(path.with_name(f"{name}_CRACK.png")).any():
-            for side, half in zip(("left", "right"), np.split(rsnet.read_photo(path), 2, axis=1), strict=True):
-                yield f"{name}_{side}", name, half, np.zeros(half.shape[:2], bool)
+        name, photo = path.parent.name, rsnet.read_photo(path)
+        cracks, lane = (rsnet.read_mask(path.with_name(f"{name}_{kind}.png"), "nonzero") for kind in ("CRACK", "LANE"))
+        green = photo[..., 1] + 15.0
+        is_dark = green < 0.8 * ndimage.uniform_filter(green, 31)
+        for top, left in itertools.product(range(0, len(photo), _TILE[0]), range(0, photo.shape[1], _TILE[1])):
+            tile = np.s_[top : top + _TILE[0], left : left + _TILE[1]]
+            # A cracked lane has more cracks than its label shows, so only the verges of such a photo are used.
+            if not cracks[tile].any() and (not cracks.any() or lane[tile].mean() < 0.3):
+                tiles.append((is_dark[tile].mean(), f"{name}_{top}_{left}", name, photo[tile]))
+    for _, name, group, pixels in sorted(tiles, key=lambda tile: -tile[0])[:_ROAD_TILES]:
+        yield name, group, pixels, np.zeros(pixels.shape[:2], bool)
 
 
 def main() -> None:

@@ -12,7 +12,6 @@ from rsnet.configs.cracks import segment
 
 def get_config() -> ConfigDict:
     config = segment.get_config()
-    config.input.contrast = "local"
     config.augment.update(zoom=2.5, gain=0.25, colour=0.15, noise=0.0, shadows=0.4, label_bias=0.6)
     # Extras run in the order of their keys.
     config.augment.extra = {
@@ -21,5 +20,7 @@ def get_config() -> ConfigDict:
         "3_distractors": {"name": "cracks.augment.distractors:distractors"},
         "4_camera": {"name": "rsnet.pipeline.camera:camera"},
     }
+    config.loss.skeleton_recall = 0.15
+    config.train.update(steps=15_000, batch=6, crop=160, validations=3)
     config.eval.flips = False
     return config

@@ -12,7 +12,8 @@ from rsnet.configs import base
 def get_config() -> ConfigDict:
     shared, config = base.get_config(), ConfigDict()
     config.seed = 0
-    config.data = {name: shared.data[name] for name in ("foreground", "skip_unlabelled", "resident_mb", "reuse")}
+    fields = ("foreground", "line_width", "skip_unlabelled", "resident_mb", "cache_gb", "reuse")
+    config.data = {name: shared.data[name] for name in fields}
     config.train = {name: value for name, value in shared.train.items() if name != "init_from"}
     config.train.update(steps=14_000, batch=16, crop=128, learning_rate=5e-4, warmup=0.02, weight_decay=0.0)
     config.train.update(validations=4, log_every=100)  # Each validation draws a sample sheet.

@@ -14,7 +14,7 @@ from rsnet.pipeline.draws import Draws, Plane, Scalar, line_cover, textures, tur
 _BRANCHES = 2
 _STEP = 2.0  # Pixels along the first heading per step of a walk.
 # People draw a crack's label a little wider than the crack, and never narrower than their brush.
-_LABEL_MARGIN, _BRUSH = 1.4, 2.8
+_LABEL_MARGIN, _BRUSH = 1.1, 2.4
 
 
 class Strand(NamedTuple):
@@ -26,7 +26,7 @@ class Strand(NamedTuple):
 
 
 def new_cracks(
-    key: PRNGKeyArray, image: Image, label: Label, share: float = 0.4, widest: float = 24.0
+    key: PRNGKeyArray, image: Image, label: Label, share: float = 0.4, widest: float = 40.0
 ) -> tuple[Image, Label]:
     """Draws a crack with up to two branches, each along a directional random walk.
 

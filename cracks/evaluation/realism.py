@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array, Float, PyTree, UInt8
 from scipy import ndimage, spatial, stats
 
-from cracks.gan.layers import Critic
+from cracks.gan.layers import Discriminator
 from cracks.grower import METHODS, load_grower
 from cracks.severity import STAGES, measure_set, measure_severity, select, training_indices
 from cracks.synthesis import GrowerSource
@@ -19,6 +19,7 @@ from rsnet.data import splits
 from rsnet.data.dataset import Dataset
 from rsnet.data.masks import Mask, outline_length
 from rsnet.data.options import DataOptions
+from rsnet.models.fused import accelerated
 from rsnet.models.weights import initialise
 from rsnet.morphometry.centreline import trace
 from rsnet.runtime import files
@@ -131,7 +132,7 @@ def classifier_auc(
     is_painted = np.repeat(np.arange(len(sets)) >= len(real), counts)
     random = np.random.default_rng(seed)
     half = np.repeat(random.permutation(len(set(groups)))[np.unique(groups, return_inverse=True)[1]] % 2, counts)
-    network, optimizer = Critic((16, 32, 32)), optax.adam(optax.cosine_decay_schedule(2e-3, _CLASSIFIER_STEPS))
+    network, optimizer = Discriminator((16, 32, 32)), optax.adam(optax.cosine_decay_schedule(2e-3, _CLASSIFIER_STEPS))
 
     @jax.jit
     def logits(variables: PyTree, batch: Patches) -> Float[Array, " n"]:
@@ -141,7 +142,10 @@ def classifier_auc(
 
     @jax.jit
     def learn(variables: PyTree, state: PyTree, batch: Patches, truth: Array) -> tuple[PyTree, PyTree]:
-        gradients = jax.grad(lambda v: optax.sigmoid_binary_cross_entropy(logits(v, batch), truth).mean())(variables)
+        with accelerated():
+            gradients = jax.grad(lambda v: optax.sigmoid_binary_cross_entropy(logits(v, batch), truth).mean())(
+                variables
+            )
         updates, state = optimizer.update(gradients, state)
         return optax.apply_updates(variables, updates), state
 
