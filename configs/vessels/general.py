@@ -1,4 +1,4 @@
-"""The shipped `vessels` model: `vessels/best` at one FOV diameter, with stronger augmentation for other cameras.
+"""The shipped `vessels` model: `vessels/best` across scales, cameras and lesions.
 
     rsnet train --config vessels/general --data FOLDER_OF_SETS --workdir runs/general
 
@@ -11,8 +11,16 @@ from rsnet.configs.vessels import best
 
 def get_config() -> ConfigDict:
     config = best.get_config()
-    config.data.update(fundus="yes", folds=10, val_fraction=0.1)
-    config.input.update(mode="fold", diameter=1024)
-    config.augment.update(zoom=1.7, gain=0.5, colour=0.7, noise=0.25)
-    config.train.update(steps=16_000, crop=256)
+    config.data.update(fundus="yes", folds=8, val_fraction=0.06)
+    config.input.update(mode="fold", contrast="local", diameter=1024, max_diameter=1536)
+    config.augment.update(zoom=1.9, gain=0.4, colour=0.4)
+    # Extras run in the order of their keys.
+    config.augment.extra = {
+        "1_lesions": {"name": "rsnet.pipeline.lesions:lesions"},
+        "2_camera": {"name": "rsnet.pipeline.camera:camera", "args": {"blur": 1.3, "noise": 0.015}},
+        "3_low_resolution": {"name": "rsnet.pipeline.camera:low_resolution"},
+    }
+    config.loss.thin_weight = 2.0
+    config.train.update(steps=11_000, batch=6, crop=160, learning_rate=4e-3, warmup=0.03, validations=2)
+    config.eval.update(flips=False, tune_threshold=False)
     return config
