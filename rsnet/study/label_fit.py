@@ -32,6 +32,6 @@ def rank(dataset: Dataset) -> dict[int, float]:
 def _contrast(dataset: Dataset, index: int) -> float:
     """How much brighter the photo is on the label than beside it, in units of the photo's own texture."""
     example = dataset[index]
-    photo, label = alignment._detail(images.conform(example.photo)[..., 1]), alignment._detail(example.label)
+    photo, label = alignment.fine_detail(images.conform(example.photo)[..., 1]), alignment.fine_detail(example.label)
     weights = label * np.abs(label)
     return float(np.vdot(photo, weights) / max(np.abs(weights).sum() * np.abs(photo).mean(), 1e-9))

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from rsnet.data import fact_cache, formats, images, naming
+from rsnet.data import fact_cache, formats, images, label_values, naming
 from rsnet.data.pairing.entries import Entry
 from rsnet.errors import RsnetError
 from rsnet.runtime import files, outputs
@@ -139,15 +139,6 @@ def _has_two_levels(brightness: np.ndarray, low: float, high: float) -> bool:
 
 
 def _is_disc(bright: np.ndarray) -> bool:
-    """Whether the bright part is one large ellipse, perhaps cut by the frame, as a field of view is."""
-    if not 0.3 < bright.mean() < 0.995 or bright[:: len(bright) - 1 or 1, :: bright.shape[1] - 1 or 1].any():
-        return False
-    rim = np.argwhere(bright[1:, 1:] != bright[:-1, :-1]) / np.array(bright.shape)
-    if len(rim) < 16:
-        return False
-    # An ellipse with upright axes is where a quadratic in y and x is constant.
-    terms = np.c_[(rim - 0.5) ** 2, rim - 0.5]
-    weights = np.linalg.lstsq(terms, np.ones(len(rim)))[0]
-    grid = np.moveaxis(np.indices(bright.shape), 0, 2) / np.array(bright.shape) - 0.5
-    inside = np.concatenate([grid**2, grid], axis=2) @ weights < 1
-    return bool(np.mean(inside != bright) < 0.06)
+    """A field of view leaves all corners dark, unlike a road or a wall that fills most of the frame."""
+    has_bright_corner = bright[[0, 0, -1, -1], [0, -1, 0, -1]].any()
+    return bool(bright.mean() > 0.3 and not has_bright_corner and label_values.is_large_disc(bright))
