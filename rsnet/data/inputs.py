@@ -14,6 +14,7 @@ from rsnet.errors import RsnetError, raise_all
 from rsnet.runtime import files
 
 Kind = Literal["photos", "masks", "predictions"]  # Predictions are masks and probability maps.
+_JPEG = (".jpg", ".jpeg", ".jfif")
 _OWN_ROLES_KEPT = {"photos": (), "masks": ("prediction",), "predictions": ("prediction", "probability")}
 
 
@@ -78,9 +79,13 @@ def _unwanted(found: entries.Found, kind: Kind) -> dict[epath.Path, str]:
         return reasons | {entry.source: "masks and pictures of other photos" for entry in _companions(pictures)}
     unsure = [entry for entry in pictures if entry.source not in found.own and not is_probability_map(entry.source)]
     masks = Inspector().masks_among(unsure)
-    photos = [entry for entry in unsure if entry not in masks and not is_named_mask(entry)]
-    # If nothing looks like a mask, reading the files gives the better message.
-    return reasons | {entry.source: "photos" for entry in photos if len(photos) < len(pictures)}
+    # Another tool's probabilities can look like a photo, so it takes more than its looks to pass over a file.
+    others = [entry for entry in unsure if entry not in masks]
+    photos = {link.photo for link in matching.match([one for one in pictures if one in masks], others)}
+    likely = {entry for entry in others if is_named_mask(entry) is False or entry.extension in _JPEG}
+    if len(others) < len(pictures):
+        photos |= likely
+    return reasons | {entry.source: "photos" for entry in others if entry in photos}
 
 
 def _companions(pictures: list[entries.Entry]) -> list[entries.Entry]:
@@ -92,7 +97,7 @@ def _companions(pictures: list[entries.Entry]) -> list[entries.Entry]:
         if naming.ends_with(entry.name, naming.PICTURE_WORDS - {"vis"})
         and naming.fold(entry.stem).rpartition("_")[0] in stems
     ]
-    suspects = [entry for entry in pictures if entry.extension not in (".jpg", ".jpeg") or is_named_mask(entry)]
+    suspects = [entry for entry in pictures if entry.extension not in _JPEG or is_named_mask(entry)]
     masks = Inspector().masks_among(suspects) if len(pictures) > 1 else set()
     photos = [entry for entry in pictures if entry not in masks]
     return overlays + [link.label for link in matching.match([one for one in suspects if one in masks], photos)]

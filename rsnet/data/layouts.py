@@ -44,6 +44,7 @@ def find_samples(data: files.PathLike | Patterns, options: DataOptions = DEFAULT
         listing = lists.find_list(root, found.paths, options)
         if listing is None:
             return _pair(stock.of_folder(found), options, is_explicit=False)
+        split_lists.apply(listing, [path for path in found.paths if not lists.is_list_in(root, path)])
     elif not root.exists():
         raise RsnetError(f"{root}: no such file or folder")
     elif root.suffix.lower() in (".json", ".xml"):

@@ -159,9 +159,9 @@ def _groups(
     return widest
 
 
-def read_list(path: epath.Path, options: DataOptions, table: PhotoList | None = None) -> Listing:
+def read_list(path: epath.Path, options: DataOptions) -> Listing:
     """The samples that a list names. Its paths are relative to the list."""
-    table = table or read_table(path)
+    table = read_table(path)
     if table is None or not table.has_labels:
         raise RsnetError(
             f"{path}: needs UTF-8 text and a header with the columns image and mask (optional: fov, split, group)"
@@ -210,13 +210,8 @@ def find_list(folder: epath.Path, paths: list[epath.Path], options: DataOptions)
     """The samples of the list in a folder, or of its lists for each split, such as `train.csv` and `test.csv`."""
     found = {}
     for path in paths:
-        if path.name.lower().endswith((".csv", ".tsv")) and path.parent == folder:
-            try:
-                table = read_table(path)
-            except RsnetError:
-                continue  # It is no table at all.
-            if table and table.has_labels and (table.problems or any(_exists(path, row) for row in table.rows)):
-                found[path] = read_list(path, options, table)
+        if is_list_in(folder, path):
+            found[path] = read_list(path, options)
     if len(found) < 2:
         return next(iter(found.values()), None)
     splits = [naming.mentioned_split(path.stem) for path in found]
@@ -233,6 +228,17 @@ def find_list(folder: epath.Path, paths: list[epath.Path], options: DataOptions)
         merged.unlabelled += listing.unlabelled
         merged.rule += listing.rule
     return merged
+
+
+def is_list_in(folder: epath.Path, path: epath.Path) -> bool:
+    """Whether the file lies directly in the folder, and lists its photos with their labels."""
+    if not path.name.lower().endswith((".csv", ".tsv")) or path.parent != folder:
+        return False
+    try:
+        table = read_table(path)
+    except RsnetError:
+        return False  # It is no table at all.
+    return bool(table and table.has_labels and (table.problems or any(_exists(path, row) for row in table.rows)))
 
 
 def _exists(path: epath.Path, row: Row) -> bool:

@@ -1,5 +1,6 @@
 """Layouts that no table of names covers."""
 
+import base64
 import io
 import json
 import os
@@ -14,6 +15,7 @@ from scipy import ndimage
 
 from rsnet import RsnetError
 from rsnet.data import images, inputs, layouts
+from rsnet.data.annotations import labelme
 from rsnet.data.dataset import Dataset
 from rsnet.data.options import DataOptions, Patterns
 from rsnet.data.pairing import matching
@@ -249,9 +251,7 @@ def test_split_folders(tmp_path, folders):
             "test_list.txt": "6",
         },
         {"splits.json": json.dumps({"train": [1, 2, 3], "valid": ["4.jpg", "5"], "test": ["6"]})},
-        {
-            "metadata.csv": "file_name,partition\n1.jpg,train\n2.jpg,train\n3.jpg,train\n4.jpg,val\n5.jpg,val\n6.jpg,test"
-        },
+        {"metadata.csv": "file_name,partition\n1.jpg,train\n2,train\n3,train\n4.jpg,val\n5.jpg,val\n6.jpg,test"},
         {
             f"{split}.csv": "image,mask\n" + "\n".join(f"images/{i}.jpg,masks/{i}.png" for i in seeds)
             for split, seeds in (("train", "123"), ("val", "45"), ("test", "6"))
@@ -350,7 +350,7 @@ def test_link_loops_and_a_message_that_shows_what_was_found(tmp_path):
 
 
 def test_every_input_is_kept_or_named(tmp_path):
-    photos, masks = ["beam.jpg", "beam_lab.jpg", "beam_roi.png", "wall.png"], ["beam_drawn.png", "wall_mask.png"]
+    photos, masks = ["beam.jpg", "beam_lab.jpg", "beam_roi.jpg", "wall.png"], ["beam_drawn.png", "wall_mask.png"]
     for name in [*photos, "beam_overlay.jpg"]:
         save(tmp_path / name, photo(0))
     for name in masks:
@@ -391,3 +391,51 @@ def test_the_work_of_matching_grows_linearly(monkeypatch, photos, labels):
         return len(visits)
 
     assert work(1200) <= 4.2 * work(300)
+
+
+def test_archives_and_labelme_files_that_hold_their_own_photo(tmp_path):
+    for seed in SEEDS:
+        encoded = base64.b64encode(images.encode(photo(seed))).decode()
+        record = json.loads(labelme.encode({"crack": label(seed)}, "gone.png")) | {"imageData": encoded}
+        for name in ("arrays", "labelme"):
+            (tmp_path / name).mkdir(exist_ok=True)
+        (tmp_path / f"labelme/{seed}.json").write_text(json.dumps(record))
+        np.savez(tmp_path / f"arrays/{seed}.npz", image=photo(seed), label=label(seed))
+    for name in ("arrays", "labelme"):
+        example = Dataset(tmp_path / name)[1]
+        np.testing.assert_equal((example.photo, example.label), (photo(2), label(2)))
+
+
+def test_a_list_of_splits_speaks_only_for_its_own_set(tmp_path):
+    write_set(tmp_path / "a", seeds=[1, 2]), write_set(tmp_path / "b", seeds=[2, 3])
+    (tmp_path / "a/test.txt").write_text("2\n3\n")
+    assert [sample.split for sample in listed(tmp_path).samples] == [None, "test", None, None]
+
+
+def test_folders_above_the_patterns_are_not_splits(tmp_path):
+    write_set(tmp_path, "dev/work/wall/photos/{}.jpg", "test/labels/{}.png")
+    write(tmp_path, "test/photos/{}.jpg", photo), write(tmp_path, "other/labels/{}.png")
+    assert {s.split for s in listed(Patterns(f"{tmp_path}/dev/work/wall/photos", f"{tmp_path}/other")).samples} == {
+        None
+    }
+    (tmp_path / "dev").rename(tmp_path / "old")
+    assert {s.split for s in listed(Patterns(f"{tmp_path}/test/photos", f"{tmp_path}/test/labels")).samples} == {None}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "counts"),
+    [
+        ("CFD", {}, (118, 0)),
+        ("Masonry", {}, (240, 76)),
+        ("Roads", {"classes": {"crack": "CRACK", "pothole": "POTHOLE"}}, (214, 20)),
+    ],
+)
+def test_real_sets_and_their_groups(real_data, name, options, counts):
+    samples = listed(real_data / name, **options).samples
+    assert (len(samples), len({sample.group for sample in samples} - {None})) == counts
+    assert {sample.source for sample in samples} == {name}
+
+
+def test_real_labels_from_another_folder(real_data):
+    samples = listed(Patterns(f"{real_data}/HRF/images", f"{real_data}/HRF-AV")).samples
+    assert [sample.split for sample in samples if sample.fov] == ["train"] * 15 + ["test"] * 9

@@ -13,13 +13,27 @@ from PIL import Image, ImageDraw
 from rsnet.data import images
 from rsnet.data.annotations import outlines, shapes
 from rsnet.data.annotations.shapes import Annotation, Brush, Points, Shape
+from rsnet.errors import RsnetError
 
 _POINT_RADIUS = 5
 
 
-class _Embedded(NamedTuple):
-    """A picture inside the JSON."""
+class _EmbeddedPhoto(NamedTuple):
+    """The copy of the photo inside the JSON, which serves if the photo's own file is missing."""
 
+    path: epath.Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def read_bytes(self) -> bytes:
+        try:
+            return base64.b64decode(json.loads(self.path.read_bytes())["imageData"])
+        except shapes.MALFORMED as error:
+            raise RsnetError(f"{self.path}: its imageData is damaged") from error
+
+
+class _EmbeddedMask(NamedTuple):
     text: str
 
     def __str__(self) -> str:
@@ -33,14 +47,15 @@ def parse(path: epath.Path, record: dict[str, Any]) -> list[Annotation]:
     """The file's own name comes before `imagePath`, which goes stale when a photo and its JSON are renamed together."""
     stated = str(record.get("imagePath") or "").replace("\\", "/").rpartition("/")[2]
     size = shapes.size(record.get("imageHeight"), record.get("imageWidth"))
-    return [Annotation(path, "LabelMe", (path.name, stated), list(map(_shape, record["shapes"])), size)]
+    photo = _EmbeddedPhoto(path) if record.get("imageData") else None
+    return [Annotation(path, "LabelMe", (path.name, stated), list(map(_shape, record["shapes"])), size, photo=photo)]
 
 
 def _shape(record: dict[str, Any]) -> Shape:
     name, kind = shapes.class_name(record["label"]), record.get("shape_type") or "polygon"
     corners = shapes.points(record["points"])
     if kind == "mask":
-        return Shape(name, _paste, (_Embedded(record["mask"]), *map(int, corners[0])))
+        return Shape(name, _paste, (_EmbeddedMask(record["mask"]), *map(int, corners[0])))
     if kind == "rectangle":
         return Shape(name, shapes.fill_with_edge, (shapes.box(*corners.min(axis=0), *corners.max(axis=0)),))
     if kind in ("circle", "point"):
@@ -57,7 +72,7 @@ def _fill_circle(brush: Brush, centre: Points, radius: float) -> None:
     ImageDraw.Draw(brush.canvas).ellipse([*(centre - radius), *(centre + radius)], outline=brush.ink, fill=brush.ink)
 
 
-def _paste(brush: Brush, picture: _Embedded, left: int, top: int) -> None:
+def _paste(brush: Brush, picture: _EmbeddedMask, left: int, top: int) -> None:
     shapes.paste(brush, np.atleast_3d(images.decode(picture).pixels)[..., 0] != 0, left, top)
 
 

@@ -19,6 +19,7 @@ from rsnet.data.pairing.entries import Entry
 from rsnet.data.pairing.matching import Affixes, Link
 from rsnet.data.samples import Listing
 
+_MOST_LISTED = 12
 _RESERVED = ("dark", "bright", "nonzero")  # These say how to read pixels, so they cannot name a series.
 
 
@@ -40,6 +41,11 @@ class Series:
         found = [affix, *reversed(folders), "_".join(folders), *affix.split("_"), self.kind.strip("."), extension]
         # A bare number would be taken for a pixel value.
         return [f"_{name}" if name.isdigit() else name for name in found if name and name.lower() not in _RESERVED]
+
+    @property
+    def key(self) -> tuple[Affixes, str]:
+        """What the series of one rule have in common, wherever they are."""
+        return self.links[0].rule[0], self.kind
 
     def is_called(self, word: str) -> bool:
         return not word.isdigit() and naming.squeeze(word) in map(naming.squeeze, self.names)
@@ -78,49 +84,54 @@ def choose(
         is_explicit: Whether the user pointed at the labels, which then count as such whatever they look like.
     """
     reading = Reading()
-    places = _places(_without_ties(links, inspector, listing, reading), reading)
-    wanted = _words(options.foreground) + [word for _, values in options.classes for word in _words(values)]
-    candidates, fovs, passed = [], [], []
+    wanted = _words(options.foreground) + [word for name, values in options.classes for word in _words(values or name)]
+    places = _places(_without_ties(links, inspector, listing, reading), extras, reading)
+    given, candidates, fovs = [], [], []
     for place in places:
-        given = [series for series in place if series.links[0].label not in extras]
-        regions = [series for series in place if _is_fov(series, place, inspector) and not _called(series, wanted)]
-        if is_explicit and all(series in regions for series in given):
-            regions = [series for series in regions if series not in given]
-        rivals = _of_right_size([series for series in given if series not in regions], inspector)
-        usual = [] if any(_called(series, wanted) for series in rivals) else _usual(rivals)
-        candidates += usual or rivals
-        passed += [(series, given) for series in given if series not in (*regions, *(usual or rivals))]
-        fovs += sorted(regions, key=lambda series: series.has_word(naming.FOV_WORDS))
+        own = [series for series in place if series.links[0].label not in extras]
+        regions = [series for series in place if not _called(series, wanted) and _is_fov(series, place, inspector)]
+        if is_explicit and all(series in regions for series in own):
+            regions = [series for series in regions if series not in own]
+        rivals = [series for series in own if series not in regions]
         if regions and not rivals:
             listing.notes.append(f"{_pattern(regions[0].links, 'label')}: these are fields of view, not labels")
+        given += rivals
+        is_chosen = any(_called(series, wanted) for series in rivals)
+        candidates += rivals if is_chosen else _usual(rivals) or _of_right_size(rivals, inspector)
+        fovs += sorted(regions, key=lambda series: series.has_word(naming.FOV_WORDS))
 
     contested = _contested(candidates)
-    named = {
-        series: word
-        for series in candidates
-        for word in (*wanted, *_words(options.ignore))
-        # The words may be the class names inside an annotation, unless a choice between files is needed.
-        if series.is_called(word) and (series in contested or not series.links[0].label.tool)
-    }
-    undecided = [series for rivals in _unsettled(contested, named) for series in rivals]
+    named = _named(candidates, contested, wanted, _words(options.ignore))
     for rivals in _unsettled(contested, named):
         listing.problems.append(_list_readings(rivals))
-    reading.disputed |= {link.photo for series in undecided for link in series.links}
-    taken = [series for series in candidates if series in named or series not in contested]
-    passed += [(series, list(contested)) for series in contested if series not in (*named, *undecided)]
+        reading.disputed |= {link.photo for series in rivals for link in series.links}
+    outvoted = {series for place in places if not named.keys().isdisjoint(place) for series in place} | set(contested)
+    taken = dict.fromkeys(series for series in candidates if series in named or series not in outvoted)
 
     is_layered = bool(named) and (bool(options.classes) or len(set(named.values())) > 1)
     if named and not is_layered:
         rest = [word for word in _words(options.foreground) if word not in named.values()]
         listing.options = options = dataclasses.replace(options, foreground=",".join(rest))
-    _assign(taken, named if is_layered else {}, options, inspector, reading, listing)
+    _assign(list(taken), named if is_layered else {}, options, inspector, reading, listing)
     reading.fovs = {link.photo: link.label.source for series in fovs for link in series.links}
     listing.rule += _describe(taken, "labels") + _describe(fovs, "fields of view")
-    listing.rule += dict.fromkeys(
-        f"not used: {_pattern(series.links, 'label')}, which {_option(series, rivals)} picks"
-        for series, rivals in passed
-    )
+    everything = _merged(given)
+    for series in _merged(one for one in given if one not in taken)[:_MOST_LISTED]:
+        if series.links[0].photo not in reading.disputed:
+            listing.rule.append(
+                f"not used: {_pattern(series.links, 'label')}, which {_option(series, everything)} picks"
+            )
     return reading
+
+
+def _named(
+    candidates: list[Series], contested: dict[Series, int], wanted: list[str], ignored: list[str]
+) -> dict[Series, str]:
+    """The series that the options name, each with its word."""
+    # The words may be the class names inside an annotation, unless a choice between files is needed.
+    eligible = [series for series in candidates if series in contested or not series.links[0].label.tool]
+    found = {series: word for series in eligible for word in wanted if series.is_called(word)}
+    return found and {series: word for series in eligible for word in ignored if series.is_called(word)} | found
 
 
 def _words(values: str) -> list[str]:
@@ -157,7 +168,7 @@ def _without_ties(links: list[Link], inspector: Inspector, listing: Listing, rea
     return kept
 
 
-def _places(links: list[Link], reading: Reading) -> list[list[Series]]:
+def _places(links: list[Link], extras: set[Entry], reading: Reading) -> list[list[Series]]:
     """The series of each place: a data set among several, with all its splits."""
     nearest: dict[Entry, tuple[str, ...]] = {}
     for link in links:
@@ -174,11 +185,11 @@ def _places(links: list[Link], reading: Reading) -> list[list[Series]]:
         reading.known_sets |= {link.photo: known for link in own if known}
         by_rule = collections.defaultdict(list)
         for link in own:
-            by_rule[link.rule[0], link.label.tool].append(link)
+            by_rule[link.label.tool, link.rule[0], link.label in extras].append(link)
         places.append(
             [
                 Series(same[0].label_affixes, kind, known, same)
-                for (_, tool), followers in by_rule.items()
+                for (tool, *_), followers in by_rule.items()
                 for kind, same in _by_extension(followers, tool).items()
             ]
         )
@@ -238,7 +249,7 @@ def _contested(candidates: list[Series]) -> dict[Series, int]:
     """
 
     def rule(series: Series) -> tuple[Any, ...]:
-        return series.links[0].rule[0], series.kind, series.public_set
+        return series.key, series.public_set
 
     rules_of = collections.defaultdict(set)
     for series in candidates:
@@ -318,9 +329,7 @@ def _wildcard(names: set[str]) -> str:
 
 
 def _name(series: Series, rivals: Iterable[Series]) -> str | None:
-    others = [
-        rival for rival in rivals if (rival.links[0].rule[0], rival.kind) != (series.links[0].rule[0], series.kind)
-    ]
+    others = [rival for rival in rivals if rival.key != series.key]
     return next((name for name in series.names if not any(other.is_called(name) for other in others)), None)
 
 
@@ -335,7 +344,7 @@ def _merged(all_series: Iterable[Series]) -> list[Series]:
     """One series for each rule, whatever the place."""
     merged: dict[Any, Series] = {}
     for series in all_series:
-        key = series.links[0].rule[0], series.kind, series.public_set
+        key = series.key, series.public_set
         merged.setdefault(key, dataclasses.replace(series, links=[])).links += series.links
     return list(merged.values())
 
@@ -344,10 +353,10 @@ def _list_readings(rivals: list[Series]) -> str:
     rivals = _merged(rivals)
     lines = [
         f"{_option(series, rivals)}   takes {_pattern(series.links, 'label')} ({len(series.links)})"
-        for series in rivals[:12]
+        for series in rivals[:_MOST_LISTED]
     ]
-    names = [_name(series, rivals) for series in rivals]
-    if all(names) and len(rivals) <= 12 and not any(series.kind for series in rivals):
+    names = [_name(series, rivals) for series in rivals[:_MOST_LISTED]]
+    if all(names) and len(names) == len(rivals) and not any(series.kind for series in rivals):
         classes = " ".join(f"--class {shlex.quote(f'{str(name).lower()}={name}')}" for name in names)
         lines.append(f"{classes}   takes each as a class")
     head = (
@@ -357,7 +366,7 @@ def _list_readings(rivals: list[Series]) -> str:
     return "\n    ".join([head, *lines])
 
 
-def _describe(all_series: list[Series], role: str) -> list[str]:
+def _describe(all_series: Iterable[Series], role: str) -> list[str]:
     lines = []
     for series in _merged(all_series):
         by_photos = collections.defaultdict(list)
@@ -366,4 +375,5 @@ def _describe(all_series: list[Series], role: str) -> list[str]:
         for links in by_photos.values():
             tool = f"{series.kind} " if links[0].label.tool else ""
             lines.append(f"{_pattern(links, 'label')}: {tool}{role} of {_pattern(links, 'photo')} ({len(links)})")
-    return lines
+    more = [f"and {len(lines) - _MOST_LISTED} more rules for {role}"] if len(lines) > _MOST_LISTED else []
+    return lines[:_MOST_LISTED] + more

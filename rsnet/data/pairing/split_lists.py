@@ -10,7 +10,7 @@ from etils import epath
 
 from rsnet.data import lists, naming
 from rsnet.data.pairing import entries
-from rsnet.data.samples import Listing
+from rsnet.data.samples import Listing, Sample
 from rsnet.errors import RsnetError
 from rsnet.runtime import files
 
@@ -23,42 +23,42 @@ def apply(listing: Listing, paths: Sequence[epath.Path]) -> set[str]:
     Returns:
         The folded stems of all the photos that the lists of splits name.
     """
-    by_stem = collections.defaultdict(list)
-    for index, sample in enumerate(listing.samples):
-        by_stem[naming.fold(naming.stem(sample.name.rpartition("/")[2]))].append(index)
+    candidates = _lists_among(paths)
+    index = _Index(listing.samples if candidates else [])
     stated: dict[int, tuple[str, epath.Path]] = {}
     listed = set()
-    for path in _lists_among(paths):
+    for path in candidates:
+        if naming.fold(path.stem) in index.stems:
+            continue  # It is that photo's label, or a note on it.
         claims, problems = _read(path)
         used = 0
         for name, split, group in claims:
-            stem, indices = _look_up(name, path, by_stem, listing)
-            if split:
-                listed.add(stem)
-            if len(indices) > 1:
+            stem, matches = index.look_up(name, path)
+            listed |= {stem} if split else set()
+            if len(matches) > 1:
                 problems.append(
-                    f"{path}: {name} could be {entries.examples([listing.samples[i].name for i in indices])}"
+                    f"{path}: {name} could be {entries.examples([listing.samples[i].name for i in matches])}"
                 )
-            for index in indices[:1]:
-                sample, used = listing.samples[index], used + 1
-                if split and stated.setdefault(index, (split, path))[0] != split:
-                    problems.append(
-                        f"{path}: puts {name} in {split}, but {stated[index][1]} puts it in {stated[index][0]}"
-                    )
-                # A list may take validation photos from a `train` folder, but a `test` folder's stay held out.
-                split = "test" if sample.split == "test" and split == "train" else split
-                listing.samples[index] = dataclasses.replace(
-                    sample, split=split or sample.split, group=group or sample.group
-                )
+            for at in matches[:1]:
+                if split and stated.setdefault(at, (split, path))[0] != split:
+                    problems.append(f"{path}: puts {name} in {split}, but {stated[at][1]} puts it in {stated[at][0]}")
+                listing.samples[at] = _with(listing.samples[at], split, group)
+                used += 1
         if used:
             what = [word for word, column in (("splits", 1), ("groups", 2)) if any(claim[column] for claim in claims)]
             listing.problems += problems[:10]
             listing.rule += [f"{path}: {' and '.join(what)} ({used})"] if what else []
-        elif any(split for _, split, _ in claims):
-            listing.notes.append(f"{path}: names none of the labelled photos, so its split is not used")
+        elif any(split or group for _, split, group in claims):
+            listing.notes.append(f"{path}: names none of the labelled photos, so it gives no splits or groups")
     if stated and (missing := [sample.name for sample in listing.samples if not sample.split]):
         listing.notes.append(f"{entries.examples(missing)}: in no list of a split, so free to train on")
     return listed if stated else set()
+
+
+def _with(sample: Sample, split: str | None, group: str | None) -> Sample:
+    # A list may take validation photos from a `train` folder, but those in a `test` folder are never trained on.
+    split = "test" if sample.split == "test" and split == "train" else split
+    return dataclasses.replace(sample, split=split or sample.split, group=group or sample.group)
 
 
 def _lists_among(paths: Sequence[epath.Path]) -> list[epath.Path]:
@@ -99,13 +99,31 @@ def _from_json(content: object) -> Iterator[_Claim]:
             yield from ((str(name), split, None) for name in names if isinstance(name, str | int))
 
 
-def _look_up(line: str, origin: epath.Path, by_stem: dict[str, list[int]], listing: Listing) -> tuple[str, list[int]]:
-    """The stem and the samples that a line names: by a stem, by a path, or by the first of several fields."""
-    for text in (line, re.split(r"[\s,;]", line)[0]):
-        *folders, name = naming.fold(text).replace("\\", "/").split("/")
-        stem = name if name in by_stem else naming.stem(name)
-        if indices := by_stem.get(stem):
-            around = {*folders, *map(naming.fold, origin.parts[:-1])}
-            shared = [len(around.intersection(naming.fold(str(listing.samples[i].image)).split("/"))) for i in indices]
-            return stem, [index for index, count in zip(indices, shared, strict=True) if count == max(shared)]
-    return stem, []
+class _Index:
+    """Finds the samples that a line of a list names."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self._paths = [naming.fold(str(sample.image)).split("/") for sample in samples]
+        self._folders = {tuple(path[:depth]) for path in self._paths for depth in range(len(path))}
+        self._by_key = collections.defaultdict(list)
+        for at, (*folders, name) in enumerate(self._paths):
+            for folder in {"", *folders[-2:]}:
+                self._by_key[folder, naming.stem(name)].append(at)
+        self.stems = {stem for _, stem in self._by_key}
+
+    def look_up(self, line: str, origin: epath.Path) -> tuple[str, list[int]]:
+        """The stem and the samples for a line that holds a stem, a path, or one of them and further fields."""
+        # Among several sets, a list speaks only for the nearest.
+        home = tuple(naming.fold(str(origin)).split("/"))
+        while home not in self._folders and home:
+            home = home[:-1]
+        for text in (line, re.split(r"[\s,;]", line)[0]):
+            *folders, name = naming.fold(text).replace("\\", "/").split("/")
+            stem = name if name in self.stems else naming.stem(name)
+            options = filter(None, (self._by_key.get((folder, stem)) for folder in ("", *folders[-2:])))
+            found = [at for at in min(options, key=len, default=[]) if tuple(self._paths[at][: len(home)]) == home]
+            if found:
+                shared = [len(set(folders).intersection(self._paths[at])) for at in found]
+                most = max(shared)
+                return stem, [at for at, count in zip(found, shared, strict=True) if count == most]
+        return stem, []

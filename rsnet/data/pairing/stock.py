@@ -4,16 +4,18 @@ import collections
 import dataclasses
 import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 from etils import epath
 
-from rsnet.data import naming
+from rsnet.data import images, naming
 from rsnet.data.annotations import reading
 from rsnet.data.options import Patterns
 from rsnet.data.pairing import entries, matching, sources
-from rsnet.data.pairing.contents import Inspector, is_named_mask
+from rsnet.data.pairing.contents import Inspector, few, is_named_mask
 from rsnet.data.pairing.entries import Entry, Found
+from rsnet.errors import RsnetError
 from rsnet.runtime import files
 
 _REGION_WORDS = naming.FOV_WORDS | {"mask"}
@@ -35,7 +37,10 @@ class Stock:
 
 def of_folder(found: Found) -> Stock:
     stock = Stock(found.base)
-    paths = _without_own(found, stock)
+    if found.own:
+        examples = entries.examples(list(found.own))
+        stock.notes.append(f"{examples}: rsnet's own unedited output, which is no label unless --labels names it")
+    paths = [path for path in found.paths if path not in found.own]
     pictures = _without_outputs([Entry.at(p, _parts(p, stock.root)) for p in paths if entries.is_image(p)], stock)
     stock.photos, stock.labels = tell_apart(pictures, stock.inspector)
     stock.others = [path for path in paths if not entries.is_image(path)]
@@ -46,30 +51,38 @@ def of_patterns(patterns: Patterns) -> Stock:
     """The user's word counts for which files are labels, also if rsnet wrote them. Content sorts out mixed folders."""
     photos, labels = entries.find(patterns.images), entries.find(patterns.labels)
     stock = Stock(_shared_root(photos.base, labels.base))
-    photo_paths = list(filter(entries.is_image, _without_own(photos, stock, also_given=set(labels.paths))))
+    known: dict[tuple[str, ...], Entry] = {}
+
+    def as_entries(paths: Iterable[epath.Path], base: epath.Path) -> list[Entry]:
+        """The same file is the same entry, also if one argument is absolute and the other is not."""
+        # Folders far above an argument, such as `/home/dev`, say nothing about splits.
+        above = max(len(_parts(base / "_", stock.root)) - 3, 0)
+        found = []
+        for path in filter(entries.is_image, paths):
+            parts = _parts(path, stock.root)
+            entry = dataclasses.replace(Entry.at(path, parts), split=Entry.at(path, parts[above:] or parts).split)
+            found.append(known.setdefault(parts, entry))
+        return found
+
     label_paths = [path for path in labels.paths if labels.own.get(path, "prediction") == "prediction"]
-    beside = _beside(photo_paths, photos.base)
-    regions = [path for path in beside.paths if entries.is_image(path) and path not in beside.own]
-    entry_of = {
-        path: Entry.at(path, _parts(path, stock.root))
-        for path in (*photo_paths, *filter(entries.is_image, label_paths), *regions)
-    }
-    pictures = _without_outputs([entry_of[path] for path in photo_paths if path not in labels.own], stock)
-    given = dict.fromkeys(entry_of[path] for path in label_paths if path in entry_of)
-    stock.photos, masks = tell_apart(pictures, stock.inspector)
-    stock.photos = stock.photos or [entry for entry in pictures if entry not in given]
-    if len(given) < len(pictures):  # A narrower pattern within the photos' folder wins, whatever its files look like.
-        stock.photos = [entry for entry in stock.photos if entry not in given] or stock.photos
+    given = dict.fromkeys(as_entries(label_paths, labels.base))
+    photo_paths = [path for path in photos.paths if path not in photos.own]
+    pictures = _without_outputs(as_entries(photo_paths, photos.base), stock)
+    # A narrower pattern among the photos names the labels, whatever its files look like.
+    pictures = [entry for entry in pictures if entry not in given] if set(pictures) - set(given) else pictures
+    stock.photos = tell_apart(pictures, stock.inspector)[0] or pictures
     taken = set(stock.photos)
-    given_labels = [entry for entry in given if entry not in taken]
-    stock.labels = tell_apart(given_labels, stock.inspector)[1] or given_labels
-    extras = [entry for entry in dict.fromkeys([*masks, *map(entry_of.__getitem__, regions)]) if entry not in given]
-    stock.extras = {entry for entry in extras if entry not in taken}
-    stock.labels += [entry for entry in extras if entry in stock.extras]
+    offered = [entry for entry in given if entry not in taken]
+    stock.labels = tell_apart(offered, stock.inspector)[1] or offered
+
+    beside = _beside(photo_paths, photos.base)
+    nearby = pictures + as_entries([path for path in beside.paths if path not in beside.own], photos.base)
+    extras = [entry for entry in dict.fromkeys(nearby) if entry not in given and entry not in taken]
+    stock.extras, stock.labels = set(extras), stock.labels + extras
     documents = [path for path in label_paths if not entries.is_image(path)]
-    stock.others = list(
-        dict.fromkeys([*documents, *(p for p in photos.paths + beside.paths if not entries.is_image(p))])
-    )
+    stock.others = [
+        path for path in dict.fromkeys(documents + photo_paths + beside.paths) if not entries.is_image(path)
+    ]
     return _completed(stock, documents)
 
 
@@ -99,7 +112,10 @@ def _shared_root(first: epath.Path, second: epath.Path) -> epath.Path:
         first, second = files.absolute(first), files.absolute(second)
     depth = len(entries.common_parts([first.parts, second.parts]))
     root = [first, *first.parents][min(len(first.parts) - depth, len(first.parents))]
-    return root.parent if naming.folder_split(root.name) else root
+    if naming.folder_split(root.name):  # A lone folder called `test` is more likely someone's trial than a split.
+        splits = {naming.folder_split(path.name) for path in files.glob(root.parent, "*")}
+        return root.parent if len(splits - {None}) > 1 else root
+    return root
 
 
 def _beside(photo_paths: list[epath.Path], base: epath.Path) -> Found:
@@ -118,14 +134,6 @@ def _beside(photo_paths: list[epath.Path], base: epath.Path) -> Found:
             elif is_region or naming.squeeze(path.name) in ("imagesets", "splits"):
                 paths += files.walk(path)
     return entries.among(base, paths)
-
-
-def _without_own(found: Found, stock: Stock, also_given: Collection[epath.Path] = ()) -> list[epath.Path]:
-    if own := [path for path in found.own if path not in also_given]:
-        stock.notes.append(
-            f"{entries.examples(own)}: rsnet's own unedited output, which is no label unless --labels names it"
-        )
-    return [path for path in found.paths if path not in found.own]
 
 
 def _without_outputs(pictures: list[Entry], stock: Stock) -> list[Entry]:
@@ -155,9 +163,21 @@ def _without_outputs(pictures: list[Entry], stock: Stock) -> list[Entry]:
 
 def _completed(stock: Stock, documents: list[epath.Path]) -> Stock:
     _add_annotations(stock, documents)
+    if not stock.labels and stock.photos and all(map(_holds_its_label, few(stock.photos))):
+        stock.labels = [dataclasses.replace(photo) for photo in stock.photos]
     stock.photos = _with_channels_stacked(stock.photos, stock.labels)
     _add_mentioned_splits(stock)
     return stock
+
+
+def _holds_its_label(photo: Entry) -> bool:
+    """Whether the file is an archive of arrays with both a photo and a label."""
+    if photo.extension not in (".npz", ".mat"):
+        return False
+    try:
+        return not np.array_equal(*(images.decode(photo.source, is_label).pixels for is_label in (False, True)))
+    except RsnetError:
+        return False
 
 
 def _add_annotations(stock: Stock, documents: list[epath.Path]) -> None:
@@ -184,6 +204,8 @@ def _add_annotations(stock: Stock, documents: list[epath.Path]) -> None:
         entry.stem = stem_of.get(name[-1], "")
         entry.split = naming.folder_split(annotation.subset) or entry.split
         stock.labels.append(entry)
+        if annotation.photo is not None and naming.fold(entry.stem) not in stems:
+            stock.photos.append(Entry.at(annotation.photo, parts))
 
 
 def _known_stem(name: str, stems: set[str]) -> str:
