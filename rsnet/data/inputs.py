@@ -1,6 +1,7 @@
 """Expands the files, folders and patterns that a command is given. Every file is either kept or named."""
 
 import collections
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -183,4 +184,12 @@ def find_labels(given: files.PathLike, options: DataOptions = DEFAULT_OPTIONS) -
         return Labels(sources, options, [])
     masks = expand([given], "masks")
     raise_all(masks.problems)
-    return Labels({mask: mask for mask in masks.paths}, options, masks.passed_over)
+    # A folder of nothing but our output has been pointed at. In a folder of the user's images, it merely lies about.
+    is_mixed = path.is_dir() and any(entries.is_image(one) and one not in found.own for one in found.paths)
+    labels = [mask for mask in masks.paths if not (is_mixed and mask in found.own)]
+    if not labels:
+        pattern = shlex.quote(str(path / "*_mask.png"))
+        raise RsnetError(f"{given}: its only masks are rsnet's predictions; to score against those, give {pattern}")
+    own = [mask for mask in masks.paths if is_mixed and mask in found.own]
+    notes = [f"{entries.examples(own)}: rsnet's own predictions, so no labels"] if own else []
+    return Labels({label: label for label in labels}, options, masks.passed_over + notes)

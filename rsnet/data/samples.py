@@ -2,8 +2,8 @@
 
 import dataclasses
 
+from rsnet.data import formats
 from rsnet.data.options import DataOptions
-from rsnet.runtime import files
 
 SPLITS = ("train", "val", "test")
 SPLIT_WORDS = {
@@ -16,9 +16,9 @@ SPLIT_WORDS = {
 @dataclasses.dataclass(frozen=True)
 class Sample:
     name: str  # Unique in its set.
-    image: files.Source
-    label: files.Source
-    fov: files.Source | None = None
+    image: formats.Source
+    label: formats.Source
+    fov: formats.Source | None = None
     split: str | None = None  # As published.
     group: str | None = None  # The subject or source photo, where several samples share one.
     source: str = ""  # The public set that it belongs to, if recognised.

@@ -185,7 +185,7 @@ def test_written_shapes_at_the_extremes_and_as_editable_polygons(tmp_path):
         assert_reads_back(tmp_path, mask)
     ring = block(10, 31, 10, 31) & ~block(15, 21, 15, 21)
     [shape] = json.loads(labelme.encode({"crack": ring}, "a.png"))["shapes"]
-    assert shape["shape_type"] == "polygon" and len(shape["points"]) < 20
+    assert shape["shape_type"] == "polygon" and len(shape["points"]) < 25
 
 
 EXPORTS = {

@@ -45,3 +45,25 @@ def test_check_takes_patterns_and_reports_the_rule_classes_fits_and_overlaps(cli
     assert "left 1; right 2" in out
     with pytest.raises(rsnet.RsnetError, match="is kept"):
         rsnet.check(write_set(tmp_path / "other", 30, 4), sheet=tmp_path / "other/b/0.png")
+
+
+def test_check_gives_the_ceiling_duplicates_and_problems(cli, tmp_path):
+    lines = np.zeros((96, 96), bool)
+    lines[20:22], lines[50:70] = True, True
+    for seed, split in enumerate(["train", "train", "train", "test"]):
+        save(tmp_path / f"data/{split}/images/{seed}.png", np.rot90(photo(seed % 3, (96, 96)), seed))
+        save(tmp_path / f"data/{split}/masks/{seed}.png", lines)
+    status, out, error = cli("check", tmp_path / "data", "--json", "--sheet", tmp_path / "sheet.png")
+    found = json.loads(out)
+    assert status == 0 and "near-duplicates in different splits" in error and (tmp_path / "sheet.png").exists()
+    assert [(row["thin_sensitivity"], row["thick_sensitivity"] > 0.85) for row in found["ceiling"][::5]] == [
+        (1, True),
+        (0, True),
+    ]
+    assert found["suggested_scale"] == 0.5
+    assert {
+        row["from_px"]: round(row["length_share"], 1) for row in found["width_histogram"] if row["length_share"] > 0.05
+    } == {2: 0.5, 14: 0.5}
+    save(tmp_path / "data/train/masks/0.png", label(0))
+    status, out, error = cli("check", tmp_path / "data")
+    assert status == 1 and "3 images" in out and "0.png: is 56×40" in error

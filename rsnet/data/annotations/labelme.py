@@ -94,10 +94,11 @@ def encode(masks: Mapping[str, Bool[np.ndarray, "h w"]], image_path: str) -> byt
 
 
 def _describe(piece: outlines.Piece) -> dict[str, Any]:
-    # LabelMe fills the pixels on a polygon's edge too, so the outline moves onto the piece's own pixels.
+    # LabelMe fills every pixel that a polygon's edge touches. So each point moves from the border between two pixels
+    # to just inside the piece's own, where it also looks right on the screen.
     lower, upper = np.floor(piece.outline).astype(int), np.ceil(piece.outline).astype(int)
-    corners = outlines.corners_only(np.where(piece.mask[lower[:, 1], lower[:, 0], None], lower, upper))
-    corners = np.pad(corners, ((0, max(3 - len(corners), 0)), (0, 0)), "edge")  # LabelMe wants three points.
+    own = np.where(piece.mask[lower[:, 1], lower[:, 0], None], lower, upper)
+    corners = outlines.corners_only(own + 0.5 + 0.75 * (piece.outline - own))
     canvas = Image.new("L", piece.mask.shape[::-1])
     shapes.fill_with_edge(Brush(canvas, 1, 0), corners)
     if np.array_equal(canvas, piece.mask):

@@ -52,7 +52,7 @@ def _outline(piece: Bool[np.ndarray, "h w"]) -> Points:
 
 
 def corners_only(path: Points) -> Points:
-    """Drops repeated points, and those in the middle of a straight stretch."""
-    path = path[(path != np.roll(path, 1, axis=0)).any(axis=1)] if np.ptp(path, axis=0).any() else path[:1]
-    before, after = np.sign(path - np.roll(path, 1, axis=0)), np.sign(np.roll(path, -1, axis=0) - path)
-    return path[(before != after).any(axis=1)] if len(path) > 1 else path
+    """Drops the points in the middle of a straight stretch."""
+    before, after = path - np.roll(path, 1, axis=0), np.roll(path, -1, axis=0) - path
+    is_straight = (before[:, 0] * after[:, 1] == before[:, 1] * after[:, 0]) & ((before * after).sum(axis=1) > 0)
+    return path[~is_straight]
