@@ -48,8 +48,8 @@ def to_photo(decoded: Decoded, name: object = "image", channels: int | None = 3,
     Returns:
         An array (height, width, channels) of uint8 or uint16.
     """
-    pixels = from_array(decoded.pixels, name).pixels if decoded.palette is None else decoded.palette[decoded.pixels]
-    pixels = np.atleast_3d(pixels)
+    pixels = decoded.pixels if decoded.palette is None else decoded.palette[decoded.pixels]
+    pixels = np.atleast_3d(pixels if decoded.has_bands else from_array(pixels, name).pixels)
     may_have_alpha = pixels.shape[2] in (2, 4) and pixels.shape[2] != channels and not decoded.has_bands
     if decoded.palette is not None or (may_have_alpha and _looks_like_alpha(pixels[..., -1])):
         photo, alpha = _to_unsigned(pixels[..., :-1], name), pixels[..., -1:]

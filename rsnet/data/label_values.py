@@ -15,8 +15,8 @@ from rsnet.errors import RsnetError
 TRANSPARENT = "transparent"
 # Grey levels, colours and transparency share one axis of codes, so that one comparison finds any of them.
 _COLOUR_CODES, _TRANSPARENT_CODE = 2.0**50, 2.0**51
-_MAX_LISTED = 512
-_MIN_SHADES = 5  # Three or four values may as well be classes that lie side by side.
+_LISTED_CLASSES, _LISTED_SHADES = 512, 16
+_MIN_SHADES = 5
 _FAINT = 16  # Out of 255.
 
 
@@ -30,6 +30,7 @@ class Contents(NamedTuple):
         is_named: Whether the values are class names.
         is_lossy: Whether compression may have changed the values.
         levels: The dark and the bright level, out of 255, if the other values only blend these two.
+        is_shaded: Whether that is certain. A few blends could as well be classes that lie side by side.
         share: The share of the pixels that are nearer to the brightest value than to the darkest.
         is_disc: Whether those pixels form one large disc, as a field of view does.
         flaw: Why the file cannot be a label, if it cannot.
@@ -40,6 +41,7 @@ class Contents(NamedTuple):
     is_named: bool = False
     is_lossy: bool = False
     levels: tuple[float, float] | None = None
+    is_shaded: bool = False
     share: float = 0.0
     is_disc: bool = False
     flaw: str = ""
@@ -48,11 +50,6 @@ class Contents(NamedTuple):
     def is_mask(self) -> bool:
         """False for a photo."""
         return not self.flaw
-
-    @property
-    def is_shaded(self) -> bool:
-        """Whether the file surely has two levels with soft edges or JPEG ringing, rather than several classes."""
-        return self.levels is not None and (self.is_lossy or len(self.values) >= _MIN_SHADES)
 
 
 @dataclasses.dataclass
@@ -64,6 +61,7 @@ class Runs:
     run_values: Int[np.ndarray, " runs"]  # Each run's position in `codes`.
     lengths: Int[np.ndarray, " runs"]
     indices: dict[str, str]
+    is_lossy: bool
     unit: float  # What one step of brightness, out of 255, is in the file's own numbers.
 
     @classmethod
@@ -80,7 +78,8 @@ class Runs:
         distinct, run_values = np.unique(codes, return_inverse=True)
         top = distinct[distinct < _COLOUR_CODES].max(initial=0)
         unit = 257 if top > 255 else 1 / 255 if pixels.dtype.kind == "f" and top <= 1 else 1
-        return cls(pixels.shape[:2], distinct, run_values, np.diff(starts, append=len(flat) // channels), indices, unit)
+        lengths = np.diff(starts, append=len(flat) // channels)
+        return cls(pixels.shape[:2], distinct, run_values, lengths, indices, decoded.is_lossy, unit)
 
     @property
     def values(self) -> list[str]:
@@ -136,40 +135,49 @@ class Runs:
         return unequal > 0.35 * inner and direct < 0.9 * outer
 
 
-def class_masks(decoded: Decoded) -> dict[str, Bool[np.ndarray, "h w"]] | None:
-    """The masks of a label that has one for each class, or else None. An array's classes are named by number."""
-    pixels, names = decoded.pixels, decoded.class_names
-    if names is None and pixels.ndim == 3 and pixels.shape[2] > 1:
-        is_picture = pixels.shape[2] in (3, 4) or (pixels.shape[2] == 2 and pixels.max() > 1)
-        if not is_picture or (pixels.dtype == bool and (pixels != pixels[..., :1]).any()):
-            names, pixels = tuple(map(str, range(pixels.shape[2]))), pixels > pixels.max() / 2
-    return None if names is None else {name: pixels[..., channel] for channel, name in enumerate(names)}
+class Planes(NamedTuple):
+    """A label that has a mask for each class."""
+
+    names: tuple[str, ...]
+    masks: Bool[np.ndarray, "h w classes"]
+
+
+def parse(decoded: Decoded, name: object) -> Runs | Planes:
+    """A label in the form that is surveyed and read. An array's channels are classes that are named by number."""
+    pixels = decoded.pixels
+    if decoded.class_names is not None:
+        return Planes(decoded.class_names, pixels)
+    channels = np.atleast_3d(pixels).shape[2]
+    if pixels.dtype == bool:
+        is_picture = channels == 1 or (channels == 3 and (pixels == pixels[..., :1]).all())
+    else:
+        is_picture = channels in (1, 3, 4) or (channels == 2 and pixels.max() > 1)
+    return Runs.of(decoded, name) if is_picture else Planes(tuple(map(str, range(channels))), pixels > pixels.max() / 2)
 
 
 def survey(decoded: Decoded, name: object) -> Contents:
     """Summarises a label file. The summary does not depend on any option."""
-    if (named := class_masks(decoded)) is not None:
-        return Contents({key: int(np.count_nonzero(mask)) for key, mask in named.items()}, {}, is_named=True)
-    runs = Runs.of(decoded, name)
+    return summarise(parse(decoded, name))
+
+
+def summarise(runs: Runs | Planes) -> Contents:
+    """Like `survey`, for a label that is already parsed."""
+    if isinstance(runs, Planes):
+        pixels = {name: int(np.count_nonzero(runs.masks[..., channel])) for channel, name in enumerate(runs.names)}
+        return Contents(pixels, {}, is_named=True)
     commonest = np.argsort(-runs.counts, kind="stable")
-    values = {_spell(runs.codes[index]): int(runs.counts[index]) for index in commonest[:_MAX_LISTED]}
-    levels, flaw = None, ""
-    if decoded.is_lossy and 0 < np.ptp(runs.brightness) < _FAINT:
+    levels, flaw, is_speckled = None, "", _is_speckled(runs)
+    if runs.is_lossy and 0 < np.ptp(runs.brightness) < _FAINT:
         flaw = "JPEG compression has destroyed its faint values; save masks as PNG"
-    elif len(values) > 2 and (decoded.is_lossy or (not _are_small_numbers(runs) and runs.blends())):
-        levels = runs.levels()
-        if _has_areas_between(runs, *levels):
-            # Several classes with smoothed edges can still be picked by value, unless compression changed those.
-            if decoded.is_lossy or runs.counts[commonest[:16]].sum() < 0.9 * runs.counts.sum() or _is_noise(runs):
-                flaw = (
-                    f"has whole areas between {levels[0]:g} and {levels[1]:g}, so it is a photo or has several"
-                    " classes; save masks as PNG with one value per class"
-                )
-            levels = None
+    elif len(runs.codes) > 2 and (runs.is_lossy or is_speckled or (not _are_small_numbers(runs) and runs.blends())):
+        levels, flaw = _two_levels(runs)
+    is_shaded = levels is not None and (runs.is_lossy or is_speckled or len(runs.codes) >= _MIN_SHADES)
     is_bright = runs.brightness > np.mean(levels or (runs.brightness.min(), runs.brightness.max()))
     share = float(runs.counts[is_bright].sum() / runs.counts.sum())
     is_disc = share > 0.25 and is_large_disc(runs.paint(is_bright))
-    return Contents(values, runs.indices, False, decoded.is_lossy, levels, share, is_disc, flaw)
+    listed = commonest[: _LISTED_SHADES if levels or flaw else _LISTED_CLASSES]
+    values = {_spell(runs.codes[index]): int(runs.counts[index]) for index in listed}
+    return Contents(values, runs.indices, False, runs.is_lossy, levels, is_shaded, share, is_disc, flaw)
 
 
 def _are_small_numbers(runs: Runs) -> bool:
@@ -182,17 +190,34 @@ def _is_noise(runs: Runs) -> bool:
     return 2 * len(runs.lengths) > runs.counts.sum()
 
 
-def _has_areas_between(runs: Runs, low: float, high: float) -> bool:
+def _is_speckled(runs: Runs) -> bool:
+    """Whether the picture is black and white but for lone pixels that are nearly so, as it is after a fine JPEG."""
+    is_speck = (runs.codes != 0) & (runs.codes != 255)
+    is_nearly_white = is_speck & (runs.codes > 255 - _FAINT) & (runs.codes < 255)
+    if not is_nearly_white.any() or (is_speck & ~is_nearly_white & (np.abs(runs.codes) >= _FAINT)).any():
+        return False
+    return bool(runs.lengths[is_speck[runs.run_values]].mean() < 1.5)
+
+
+def _two_levels(runs: Runs) -> tuple[tuple[float, float] | None, str]:
+    """The dark and the bright level if all else is an edge between them, and the file's flaw if it has one."""
     from scipy import ndimage
 
+    low, high = runs.levels()
     offset = runs.brightness - (low + high) / 2
-    structure = min(runs.counts[offset > 0].sum(), runs.counts[offset <= 0].sum())
+    allowed = 0.02 * min(runs.counts[offset > 0].sum(), runs.counts[offset <= 0].sum())
     is_between = runs.paint(np.abs(offset) <= 0.3 * (high - low))
-    # In a grainy photo, such pixels are many but form no areas.
-    return (
-        is_between.mean() > 0.3
-        or np.count_nonzero(ndimage.minimum_filter(is_between, 3, mode="constant")) > 0.02 * structure
-    )
+    is_area = ndimage.minimum_filter(is_between, 3, mode="constant")
+    # In a grainy photo, pixels between the levels are many but form no areas.
+    if is_between.mean() < 0.3 and np.count_nonzero(is_area) <= allowed:
+        return (low, high), ""
+    if runs.is_lossy or runs.counts.max() < 0.55 * runs.counts.sum():
+        cause = f"has whole areas between {low:.0f} and {high:.0f}, so it is a photo or has several classes"
+        return None, f"{cause}; save masks as PNG with one value per class"
+    # On a plain background, such areas are either wide slopes of a blurred label, or classes with smoothed edges.
+    is_flat = ndimage.morphological_gradient(runs.paint(runs.brightness.astype(np.float32)), 3) == 0
+    is_blurred = len(runs.codes) > _LISTED_SHADES and np.count_nonzero(is_area & is_flat) <= allowed
+    return (low, high) if is_blurred else None, ""
 
 
 def is_large_disc(mask: Bool[np.ndarray, "h w"]) -> bool:
@@ -228,8 +253,13 @@ def _look_up(indices: Int[np.ndarray, " n"], palette: np.ndarray) -> tuple[Float
     codes = _to_codes(palette[used])
     if len(used) > 1 and not np.ptp(codes):  # The palette hides the indices.
         return indices.astype(np.float64), {}
+    # An index that repeats another's colour, as a black 255 for "ignore" does, is still a value of its own.
+    is_repeat = np.ones(len(used), bool)
+    is_repeat[np.unique(palette[used], axis=0, return_index=True)[1]] = False
+    has_small_greys = ((codes > 0) & (codes < _FAINT)).any() and codes.max() < _COLOUR_CODES
+    codes = np.where(is_repeat, used, codes)
     # Writers renumber a palette freely. Where it holds small grey levels, those are the class numbers, not the indices.
-    if ((codes > 0) & (codes < _FAINT)).any() and codes.max() < _COLOUR_CODES:
+    if has_small_greys:
         return codes[positions], {}
     return codes[positions], {str(index): _spell(code) for index, code in zip(used, codes, strict=True)}
 

@@ -10,7 +10,7 @@ from jaxtyping import ArrayLike
 
 from rsnet.data import formats, images
 from rsnet.data.images import Decoded
-from rsnet.data.label_values import TRANSPARENT, Contents, brightness, respell, survey
+from rsnet.data.label_values import TRANSPARENT, Contents, Runs, brightness, parse, respell, summarise, survey
 from rsnet.data.meaning import BACKGROUND_NAME, IGNORED_NAME, Labels, Meaning, shorten
 from rsnet.data.options import DEFAULT_OPTIONS, DataOptions
 from rsnet.errors import RsnetError
@@ -22,6 +22,7 @@ _RULES = ("", "bright", "dark", "nonzero")
 _NEARLY = 16  # DRIVE's palettes store black as (3, 3, 3) and white as (252, 252, 252).
 _INVERTED_FROM = 0.75  # A patch of a wide crack can be half foreground. An inverted label is far more.
 _STORED_VALUES = 64
+_KEPT_RUNS = 16_000_000  # Of 16 bytes each.
 _IN_A_CONFIG = "in a config, these options are data.foreground, data.classes and data.ignore"
 
 
@@ -49,8 +50,15 @@ class LabelSet:
         self, sources: Iterable[formats.Source], options: DataOptions = DEFAULT_OPTIONS, option: str = "--foreground"
     ) -> None:
         sources = list(sources)
-        outcomes = files.map_ahead(lambda source: survey(images.decode(source, is_label=True), source), sources)
-        surveyed = dict(zip(sources, outcomes, strict=True))
+        self._kept: dict[formats.Source, Runs] = {}
+
+        def look_at(source: formats.Source) -> Contents:
+            parsed = parse(images.decode(source, is_label=True), source)
+            if isinstance(parsed, Runs) and len(parsed.lengths) * len(sources) < _KEPT_RUNS:
+                self._kept[source] = parsed  # Runs are small, and save decoding the file again.
+            return summarise(parsed)
+
+        surveyed = dict(zip(sources, files.map_ahead(look_at, sources), strict=True))
         sound = {source: found for source, found in surveyed.items() if isinstance(found, Contents)}
         self.meaning, problems, self.notes = decide(sound, options, option)
         self._problems = problems | {source: str(found) for source, found in surveyed.items() if source not in sound}
@@ -59,15 +67,18 @@ class LabelSet:
         """One file's masks (classes, height, width) and ignored pixels. `decoded` saves decoding it again."""
         if source in self._problems:
             raise RsnetError(self._problems[source])
+        if source in self._kept:
+            return self.meaning.apply(self._kept[source])
         return self.meaning.read(decoded or images.decode(source, is_label=True), source)
 
 
 def read_one(decoded: Decoded, name: object, options: DataOptions, option: str = "--foreground") -> Labels:
     """Reads a label whose set is unknown. It may lack a value that the options name, as any label in a set may."""
-    decision = decide({name: survey(decoded, name)}, options, option, is_whole_set=False)
+    parsed = parse(decoded, name)
+    decision = decide({name: summarise(parsed)}, options, option, is_whole_set=False)
     if decision.problems:
         raise RsnetError(decision.problems[name])
-    return decision.meaning.read(decoded, name)
+    return decision.meaning.apply(parsed)
 
 
 def read_array(array: ArrayLike, options: DataOptions = DEFAULT_OPTIONS, name: str = "label") -> Labels:
@@ -115,6 +126,7 @@ class _Decider:
 
     def __init__(self, found: dict[Any, Contents], options: DataOptions, option: str, is_whole_set: bool) -> None:
         self.options, self.option, self.is_whole_set = options, option, is_whole_set
+        self.is_truth = option == "--foreground"  # Predictions have no classes or ignored pixels to ask about.
         self.problems: dict[Hashable, str] = {}
         self.notes: list[str] = []
         self.pictures = {key: contents for key, contents in found.items() if not contents.is_named}
@@ -219,13 +231,16 @@ class _Decider:
         levels = _widest([contents.levels for contents in shaded.values() if contents.levels])
         if any(not contents.is_lossy for contents in shaded.values()):
             # Among soft labels, one with a very small structure has only a few shades, or only a faint one.
-            shaded |= {key: contents for key, contents in self.pictures.items() if _is_faint(contents, levels)}
+            shaded |= {key: contents for key, contents in self.pictures.items() if _may_be_blends(contents)}
         exact = {key: values for key, values in kept.items() if key not in shaded}
         self._refuse_several_classes(exact)
         pairs = {tuple(sorted(values, key=brightness)) for values in exact.values() if len(values) == 2}
         darks, brights = {dark for dark, _ in pairs}, {bright for _, bright in pairs}
-        if darks & brights or (len(set(map(_plain_pair, pairs))) > 1 and not self.options.foreground):
-            raise self._several_values([key for key, values in exact.items() if len(values) == 2], darks | brights)
+        two_valued = [key for key, values in exact.items() if len(values) == 2]
+        if darks & brights:
+            raise self._several_values(two_valued, darks | brights)
+        if len(set(map(_plain_pair, pairs))) > 1 and not self.options.foreground:
+            raise self._differing_pairs(two_valued, darks, brights)
         for value in {values[0] for values in exact.values() if len(values) == 1} - darks - brights:
             # A file of one value that no other explains is blank, unless the value is plainly the foreground's.
             is_plain = _plain_pair(("0", value))[1] == "255" if rule == "bright" else brightness(value) < _NEARLY
@@ -247,7 +262,7 @@ class _Decider:
 
     def _refuse_fields_of_view(self) -> None:
         discs = [key for key, contents in self.pictures.items() if contents.is_disc]
-        if len(discs) > 1 and 2 * len(discs) > len(self.pictures):
+        if self.is_truth and len(discs) > 1 and 2 * len(discs) > len(self.pictures):
             raise RsnetError(
                 f"{_examples(discs)}: each is one large disc, so these are fields of view, not labels; name the labels"
                 f" with --images and --labels, or give the disc's value to {self.option} if it is what you segment"
@@ -270,34 +285,49 @@ class _Decider:
                 advice = f"invert them or, if every label's bright part is its foreground, say {self.option} bright"
                 self.problems |= dict.fromkeys(inverted, f"{_examples(inverted, 20)}: {cause}; {advice}")
 
+    def _differing_pairs(self, keys: list[Any], darks: set[str], brights: set[str]) -> RsnetError:
+        """The refusal of files that have two values each, but not the same two. They may be different classes."""
+        is_bright = sum(self.pixels[value] for value in brights) < sum(self.pixels[value] for value in darks)
+        side, drawn = ("bright", _ordered(brights)) if is_bright else ("dark", _ordered(darks))
+        choices = [f"{self.option} {side} for the {side}er value of each file", *self._choices(drawn, drawn[-1], "")]
+        return self._refusal(_examples(keys), f"several classes ({self._listed(darks | brights)})", choices)
+
     def _several_values(self, keys: list[Any], values: Collection[str]) -> RsnetError:
         """The refusal of a set with more than two values. Its first choice is the likeliest."""
-        ground = max(_ordered(values), key=lambda value: self.pixels[value])
-        others = _ordered(set(values) - {ground})
+        rim = self._rim_among(values) if self.is_truth else None
+        ground = max(_ordered(set(values) - {rim}), key=lambda value: self.pixels[value])
+        others = _ordered(set(values) - {ground, rim})
         is_zero = ground in self.indices.get("0", ()) or ground in ("0", TRANSPARENT)
+        everything = "nonzero" if is_zero else ",".join(others[:_STORED_VALUES])
         # Where the background has no value of its own, the structure is the value that the most files have.
         files_with = collections.Counter(value for contents in self.pictures.values() for value in contents.values)
         likeliest = max(others, key=lambda value: (files_with[value], -self.pixels[value]))
-        rims = [value for value in others if value in ("255", "-1", "65535") or value in self.indices.get("255", ())]
-        classes = [value for value in others if value not in rims]
-        choices = self._choices(others, likeliest, "nonzero" if is_zero else ",".join(others[:_STORED_VALUES]))
-        if not is_zero:
+        choices = self._choices(others, likeliest, "" if rim else everything)
+        if rim:
+            taken = f"{self.option} {shlex.quote(everything)} " * (len(others) > 1)
+            choices.insert(0, f"{taken}--ignore {rim if rim[0] != '#' else 255} if that marks pixels that do not count")
+        elif not is_zero:
             choices.insert(0, choices.pop(1))
-        if (
-            len(rims) == 1
-            and classes
-            and (self.indices or all(value[0] != "#" and len(value) < 3 for value in classes))
-        ):
-            rim = f"--ignore {rims[0] if rims[0][0] != '#' else 255}"
-            taken = "nonzero" if is_zero else shlex.quote(",".join(classes))
-            both = rim if len(classes) == 1 else f"{self.option} {taken} {rim}"
-            choices = [f"{both} if that value marks pixels that do not count", *self._choices(classes, classes[0], "")]
+        elif len(others) == 2 and self.is_truth:
+            choices.append(
+                f"--ignore {shlex.quote(min(others, key=brightness))} if that marks pixels that do not count"
+            )
         return self._refusal(_examples(keys), f"several classes ({self._listed(values)})", choices)
+
+    def _rim_among(self, values: Collection[str]) -> str | None:
+        """The value that probably means "ignore": a type's largest, or -1, far from the classes' numbers."""
+        number_of = {value: index for index, colours in self.indices.items() for value in colours if value[0] == "#"}
+        numbers = {number_of.get(value, value): value for value in values}
+        for rim in numbers.keys() & {"255", "65535", "-1"}:
+            rest = numbers.keys() - {rim}
+            if all(number.isdigit() and int(number) < max(64, 2 * len(rest)) for number in rest) and "254" not in rest:
+                return numbers[rim]
+        return None
 
     def _choices(self, values: tuple[str, ...] | list[str], one: str, everything: str) -> list[str]:
         choices = [f"{self.option} {shlex.quote(everything)} for all but the background"] if everything else []
         choices.append(f"{self.option} {shlex.quote(one)} for that one alone")
-        if 1 < len(values) <= 8 and self.option == "--foreground":
+        if 1 < len(values) <= 8 and self.is_truth:
             pairs = [
                 f"{value}={value}" if value in self.names else f"class{n + 1}={value}" for n, value in enumerate(values)
             ]
@@ -307,7 +337,7 @@ class _Decider:
     def _refusal(self, subject: str, cause: str, choices: list[str]) -> RsnetError:
         if not self.option:
             return RsnetError(f"{subject}: {cause}; pass a boolean array, or say which values are the foreground")
-        return RsnetError(f"{subject}: {cause}. Say {', or '.join(choices)} ({_IN_A_CONFIG})")
+        return RsnetError(f"{subject}: {cause}. Say {', or '.join(choices)}" + f" ({_IN_A_CONFIG})" * self.is_truth)
 
     def _listed(self, values: Collection[str]) -> str:
         index_of = {value: index for index, colours in self.indices.items() for value in colours if value[0] == "#"}
@@ -329,12 +359,11 @@ def _widest(levels: list[tuple[float, float]]) -> tuple[float, ...]:
     return (min(low for low, _ in levels), max(high for _, high in levels)) if levels else ()
 
 
-def _is_faint(contents: Contents, levels: tuple[float, ...]) -> bool:
-    """Whether a file holds nothing but blends of the set's two levels, or one shade that is clearly neither."""
-    if len(contents.values) != 2:
-        return contents.levels is not None or (len(contents.values) > 2 and min(contents.values.values()) < 4)
-    low, high = levels
-    return any(value != "1" and low < brightness(value) < (low + high) / 2 for value in contents.values)
+def _may_be_blends(contents: Contents) -> bool:
+    """Whether a file with few values could belong among soft labels. One of 0 and 1 is a mask of its own."""
+    if len(contents.values) > 2:
+        return contents.levels is not None or min(contents.values.values()) < 4
+    return len(contents.values) == 2 and all(value.isdigit() and value != "1" for value in contents.values)
 
 
 def _plain_pair(pair: tuple[str, ...]) -> tuple[str, str]:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from rsnet.data.images import Decoded
-from rsnet.data.label_values import Runs, class_masks
+from rsnet.data.label_values import Planes, Runs, parse
 
 # LabelMe's names for pixels that do not count, and for those that belong to no class.
 IGNORED_NAME, BACKGROUND_NAME = "__ignore__", "_background_"
@@ -87,12 +87,15 @@ class Meaning:
 
     def read(self, decoded: Decoded, name: object = "label") -> Labels:
         """Reads one of the files that this meaning was decided for."""
-        if (named := class_masks(decoded)) is not None:
-            return self._read_named(named, decoded.pixels.shape[:2])
-        runs = Runs.of(decoded, name)
+        return self.apply(parse(decoded, name))
+
+    def apply(self, runs: Runs | Planes) -> Labels:
+        """Like `read`, for a label that is already parsed."""
+        if isinstance(runs, Planes):
+            return self._apply_to_planes(runs)
         is_ignored = runs.among(self.ignore)
-        if self.levels and self._needs_cutting(runs, is_ignored, decoded.is_lossy):
-            tables = [(runs.brightness > self._cut(runs, decoded.is_lossy)) != (self.rule == "dark")]
+        if self.levels and self._needs_cutting(runs, is_ignored):
+            tables = [(runs.brightness > self._cut(runs)) != (self.rule == "dark")]
         elif self.rule == "nonzero":
             tables = [~runs.among(self.background)]
         else:
@@ -101,31 +104,31 @@ class Meaning:
         stacked = masks[0][None] if len(masks) == 1 else np.stack(masks)
         return Labels(stacked, runs.paint(is_ignored) if is_ignored.any() else None)
 
-    def _read_named(self, named: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> Labels:
+    def _apply_to_planes(self, planes: Planes) -> Labels:
         def union(names: Iterable[str]) -> np.ndarray:
-            wanted, found = {name.casefold() for name in names}, np.zeros(shape, bool)
-            for name, mask in named.items():
+            wanted, found = {name.casefold() for name in names}, np.zeros(planes.masks.shape[:2], bool)
+            for channel, name in enumerate(planes.names):
                 if name.casefold() in wanted:
-                    found |= mask
+                    found |= planes.masks[..., channel]
             return found
 
         ignored = union([*self.ignore, IGNORED_NAME])
-        everything = named.keys() - {BACKGROUND_NAME}
+        everything = set(planes.names) - {BACKGROUND_NAME}
         masks = [union(values if self.rule == "values" else everything) & ~ignored for _, values in self.classes]
         return Labels(np.stack(masks), ignored if ignored.any() else None)
 
-    def _needs_cutting(self, runs: Runs, is_ignored: np.ndarray, is_lossy: bool) -> bool:
+    def _needs_cutting(self, runs: Runs, is_ignored: np.ndarray) -> bool:
         if self.rule == "nonzero":
-            return is_lossy
+            return runs.is_lossy
         is_listed = runs.among(self.foreground + self.background)[~is_ignored]
         return len(is_listed) > 2 or not is_listed.all()
 
-    def _cut(self, runs: Runs, is_lossy: bool) -> float:
+    def _cut(self, runs: Runs) -> float:
         """Halfway between a file's own levels, which JPEG shifts, unless its lines are too thin to reach the set's."""
         low, high = self.levels
         own = float(np.mean(runs.levels()))
         is_close = abs(own - (low + high) / 2) < 0.1 * (high - low)
-        return own if len(runs.codes) > 2 and (is_lossy or is_close) else (low + high) / 2
+        return own if len(runs.codes) > 2 and (runs.is_lossy or is_close) else (low + high) / 2
 
 
 def shorten(values: Sequence[str], limit: int = 8) -> str:

@@ -1,6 +1,7 @@
 """What a user says about a data set: where it is, and how to read it."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,6 +45,8 @@ class DataOptions:
         classes = tuple(sorted((str(name), _as_text(values)) for name, values in dict(self.classes).items()))
         if len(classes) < len(self.classes):
             raise RsnetError("two classes have the same name; list a class's values together, as in vein=2,3")
+        if bad := [name for name, _ in classes if not re.fullmatch(r"[^/\\\0]+", name)]:
+            raise RsnetError(f"{bad[0]!r} cannot name a class, because the name becomes part of file names")
         if classes and self.foreground:
             raise RsnetError("give either the foreground or the classes, not both")
         object.__setattr__(self, "classes", classes)

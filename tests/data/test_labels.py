@@ -60,6 +60,18 @@ def test_every_form_gives_the_same_mask(tmp_path, name):
     np.testing.assert_array_equal(read_mask(path), MASK)
 
 
+@pytest.mark.parametrize("quality", [75, 100])
+def test_a_jpeg_that_was_saved_again_as_png(tmp_path, quality):
+    once = Image.open(save(tmp_path / "once.jpg", GREY, quality=quality))
+    np.testing.assert_array_equal(read_mask(save(tmp_path / "twice.png", once)), MASK)
+
+
+def test_a_blurred_label_is_not_several_classes(tmp_path):
+    wide = np.pad(np.kron(MASK, np.ones((5, 5))), 80)
+    blurred = (255 * ndimage.gaussian_filter(wide, 2)).astype(np.uint8)
+    assert (read_mask(save(tmp_path / "blurred.png", blurred)) != (blurred > 127)).mean() < 0.001
+
+
 def test_soft_edges_are_cut_halfway(tmp_path):
     big = np.kron(MASK, np.ones((4, 4)))
     soft = (255 * ndimage.gaussian_filter(big, 0.8)).astype(np.uint8)
@@ -136,7 +148,7 @@ def test_instance_ids_are_not_soft_edges(tmp_path, ids):
     assert not masks.is_probability(Decoded(ids))
 
 
-@pytest.mark.parametrize("values", [MASK, CLASSES, bars(80, 2)], ids=["one class", "two", "instances"])
+@pytest.mark.parametrize("values", [MASK, CLASSES, bars(120, 2)], ids=["one class", "two", "instances"])
 @pytest.mark.parametrize("has_palette", [False, True])
 def test_advice_ignores_a_rim(tmp_path, values, has_palette):
     picture = with_rim(values)
@@ -144,6 +156,23 @@ def test_advice_ignores_a_rim(tmp_path, values, has_palette):
     found = follow_advice(tmp_path, [paletted(picture, *palette) if has_palette else picture] * 2)[0]
     np.testing.assert_array_equal(found.any, values > 0)
     np.testing.assert_array_equal(found.ignored, picture == 255)
+
+
+def test_an_ignored_index_may_have_the_colour_of_the_background(tmp_path):
+    palette = [(0, 0, 0), (128, 64, 128), *[(0, 0, 0)] * 254]
+    rimmed, plain = follow_advice(tmp_path, [paletted(with_rim(MASK), *palette), paletted(MASK, *palette)])
+    np.testing.assert_array_equal([rimmed.any, plain.any, rimmed.ignored], [MASK, MASK, with_rim(MASK) == 255])
+
+
+@pytest.mark.parametrize(
+    "colours",
+    [
+        [((250, 250, 55), (120, 70, 30)), ((255, 255, 255), (0, 0, 0))],
+        [((255, 0, 0), (255, 255, 255)), ((0, 0, 0), (255, 255, 255))],
+    ],
+)
+def test_advice_for_files_in_different_colours(tmp_path, colours):
+    assert all((found.any == MASK).all() for found in follow_advice(tmp_path, [coloured(*pair) for pair in colours]))
 
 
 def test_advice_picks_the_value_that_every_file_has(tmp_path):

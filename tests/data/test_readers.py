@@ -103,6 +103,13 @@ def dicom(pixels, photometry, **fields):
     return written(record.save_as, enforce_file_format=True)
 
 
+def dicom_of_jpeg(pixels):
+    record = pydicom.dcmread(io.BytesIO(dicom(pixels, "RGB")))
+    record.file_meta.TransferSyntaxUID, record.PhotometricInterpretation = pydicom.uid.JPEGBaseline8Bit, "YBR_FULL_422"
+    record.PixelData = pydicom.encaps.encapsulate([picture(pixels, "JPEG", quality=95)])
+    return written(record.save_as)
+
+
 def heic(pixels):
     return written(pillow_heif.from_pillow(Image.fromarray(pixels)).save, quality=-1, chroma=444)
 
@@ -146,7 +153,13 @@ FILES = {
     "MATLAB": (written(scipy.io.savemat, {"img": PHOTO, "note": "text", "n": 3}), PHOTO),
 }
 SMOOTH = ndimage.gaussian_filter(PHOTO, (2, 2, 0))
-LOSSY = {"JPEG": picture(SMOOTH, "JPEG", quality=95), "AVIF": picture(SMOOTH, "AVIF", quality=95), "HEIC": heic(SMOOTH)}
+LOSSY = {
+    "JPEG": picture(SMOOTH, "JPEG", quality=95),
+    "AVIF": picture(SMOOTH, "AVIF", quality=95),
+    "HEIC": heic(SMOOTH),
+    "JPEG in DICOM": dicom_of_jpeg(SMOOTH),
+    "JPEG in TIFF": tiff(SMOOTH, compression="jpeg"),
+}
 
 
 def stored(tmp_path, content):
