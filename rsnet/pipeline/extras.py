@@ -17,7 +17,12 @@ from rsnet.runtime import plugins
 
 Image = Float[Array, "h w channels"]
 Label = Float[Array, "h w classes"]
-BUILT_IN = {"shadows": f"{__name__}:shadows"}
+BUILT_IN = {
+    "camera": "rsnet.pipeline.camera:camera",
+    "lesions": "rsnet.pipeline.lesions:lesions",
+    "low_resolution": "rsnet.pipeline.camera:low_resolution",
+    "shadows": "rsnet.pipeline.extras:shadows",
+}
 _SHADOW_GRIDS = (2, 5, 12, 32)  # How many random values lie along a crop's side, in each octave.
 
 

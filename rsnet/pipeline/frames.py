@@ -115,7 +115,8 @@ def _wedge(photo: Photo) -> Float[np.ndarray, " h"] | None:
     if min(photo.shape[:2]) < _SMALLEST_PICTURE or _departure(photo[:3, :3], colour).max() > 2 * _FLAT:
         return None
     for tolerance in (_FLAT, _CLEAR_STEP, 3 * _CLEAR_STEP):  # The wider ones see through JPEG's ripples.
-        height = int(_run_length(_departure(photo[:, 0], colour) <= tolerance))
+        # A turned picture can stop a pixel or two short of the side, so a few columns are looked at.
+        height = int(_run_length(_departure(photo[:, :4], colour).max(axis=1) <= tolerance))
         if height < _SMALLEST_WEDGE:
             continue
         rows = np.linspace(0, height - 1, _SMALLEST_WEDGE).astype(int)

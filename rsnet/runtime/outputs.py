@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from etils import epath
 
-from rsnet.errors import RsnetError, raise_all
+from rsnet.errors import RsnetError
 from rsnet.runtime import files
 
 RECORDS = ".rsnet"
@@ -25,66 +25,95 @@ class Origin(NamedTuple):
     source: tuple[str, ...]
 
 
+class Record(NamedTuple):
+    """What was noted when an output was written."""
+
+    role: str
+    source: list[str]  # Digests of the origin's strings.
+    digests: list[str]  # Of the content, and of the content that it replaced.
+    details: Mapping[str, Any]  # Whatever else its writer noted.
+
+    def is_from(self, source: Iterable[str]) -> bool:
+        """Whether the output was made from this source."""
+        return not set(_hashed(source)).isdisjoint(self.source)
+
+
 def digest(content: bytes) -> str:
+    """A short name for the content."""
     return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _hashed(source: Iterable[str]) -> list[str]:
+    # Records hold no paths, because those can identify a patient and the folder may be passed on.
+    return sorted({digest(part.encode(errors="surrogateescape")) for part in source})
 
 
 def _record_path(path: epath.Path) -> epath.Path:
     return path.parent / RECORDS / path.name
 
 
-def _record(path: epath.Path) -> dict[str, Any] | None:
-    """The file's record, if the file is still as rsnet wrote it."""
+def record_of(path: epath.Path) -> Record | None:
+    """The file's record, whether or not the file has been edited since. It is None if there is no sound record."""
     try:
-        record = files.read_json(_record_path(path), "output")
-        return record if digest(files.read_bytes(path)) in record["digests"] else None
+        fields = files.read_json(_record_path(path), "output")
+        return Record(fields["role"], list(fields["source"]), list(fields["digests"]), dict(fields.get("details", {})))
+    except (RsnetError, KeyError, TypeError, ValueError):
+        return None
+
+
+def _if_unedited(path: epath.Path) -> tuple[Record, str] | None:
+    """The file's record and its digest, if the file is still as rsnet wrote it."""
+    if (record := record_of(path)) is None:
+        return None
+    try:
+        current = digest(files.read_bytes(path))
     except RsnetError:
         return None
+    return (record, current) if current in record.digests else None
 
 
 def role_of(path: epath.Path) -> str | None:
     """The role that rsnet wrote the file in, or None if the file is the user's."""
-    record = _record(path)
-    return record["role"] if record else None
+    unedited = _if_unedited(path)
+    return unedited[0].role if unedited else None
 
 
-def _hashed(origin: Origin) -> set[str]:
-    # Records hold no paths, because those can identify a patient and the folder may be passed on.
-    return {digest(part.encode(errors="surrogateescape")) for part in origin.source}
+def _replaceable(path: epath.Path, origin: Origin) -> list[str]:
+    """The digest of the file that a write would replace, if there is one. Refuses if that file must be kept."""
+    with files.explained(path):
+        if not path.exists():
+            return []
+    unedited = _if_unedited(path)
+    if unedited and unedited[0].role == origin.role and unedited[0].is_from(origin.source):
+        return [unedited[1]]
+    reason = "was made from another source" if unedited else "is not rsnet's, or has been edited"
+    raise RsnetError(f"{path}: {reason}, so it is kept; choose another --out, or delete it")
 
 
 def may_write(path: epath.Path, origin: Origin) -> bool:
     """Whether the path is free, or holds an unedited output of the same source."""
-    if not path.exists():
-        return True
-    record = _record(path)
-    return record is not None and record["role"] == origin.role and not _hashed(origin).isdisjoint(record["source"])
+    try:
+        _replaceable(path, origin)
+    except RsnetError:
+        return False
+    return True
 
 
 def check(planned: Iterable[tuple[epath.Path, Origin]]) -> None:
     """Refuses, before any work is done, if one of the outputs would replace a file that must be kept."""
-    reasons: Mapping[bool, str] = {True: "was made from another source", False: "is not rsnet's, or has been edited"}
-    raise_all(
-        [
-            f"{path}: {reasons[_record(path) is not None]}, so it is kept; choose another --out, or delete it"
-            for path, origin in planned
-            if not may_write(path, origin)
-        ]
-    )
+    files.map_all(lambda output: _replaceable(*output), planned)
 
 
-def write(path: epath.Path, content: bytes, origin: Origin) -> None:
-    """Writes an output and its record, or refuses as `check` does."""
-    check([(path, origin)])
+def write(path: epath.Path, content: bytes, origin: Origin, details: Mapping[str, Any] | None = None) -> None:
+    """Writes an output and its record, or refuses as `check` does. `details` are JSON values for `record_of`."""
     # The record goes first and covers the old content too, so a kill between the two writes disowns nothing.
-    digests = [digest(content), *([digest(files.read_bytes(path))] if path.exists() else [])]
-    record = {"role": origin.role, "source": sorted(_hashed(origin)), "digests": digests}
-    files.write_json(_record_path(path), "output", record, indent=None)
+    record = Record(origin.role, _hashed(origin.source), [digest(content), *_replaceable(path, origin)], details or {})
+    files.write_json(_record_path(path), "output", record._asdict(), indent=None)
     files.write_bytes(path, content)
 
 
 def remove(path: epath.Path, origin: Origin) -> None:
     """Deletes an output that has gone stale, unless it is the user's file or another source's."""
-    if path.exists() and may_write(path, origin):
-        path.unlink()
-        _record_path(path).unlink()
+    if may_write(path, origin):
+        files.remove(path)
+        files.remove(_record_path(path))
