@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
@@ -117,6 +118,11 @@ def on_local_devices(tree: PyTree) -> PyTree:
 def to_first_device(tree: PyTree) -> PyTree:
     """Moves arrays to this process's first device."""
     return jax.device_put(tree, jax.local_devices()[0])
+
+
+def on_device(number: int) -> AbstractContextManager[object]:
+    """Makes this thread compute on one local device. Counting up from any number takes each device in turn."""
+    return jax.default_device(jax.local_devices()[number % jax.local_device_count()])
 
 
 def map_locally(function: Callable[[PyTree, PyTree], PyTree]) -> Callable[[PyTree, PyTree], PyTree]:

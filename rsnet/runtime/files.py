@@ -111,19 +111,24 @@ def copy_files(paths: Iterable[epath.Path], source: epath.Path, target: epath.Pa
     map_all(lambda path: write_bytes(target / path.relative_to(source), read_bytes(path)), paths)
 
 
+@contextlib.contextmanager
+def _listing(folder: epath.Path) -> Iterator[None]:
+    """A bucket's client remembers listings forever, and would then deny the files that other processes write."""
+    forget = _store(folder).invalidate_cache if is_remote(folder) else lambda: None
+    forget()
+    yield
+    forget()
+
+
 def glob(folder: epath.Path, pattern: str) -> list[epath.Path]:
     """The sorted paths that match `pattern` in `folder`, whose own name may hold `[`, `*` or `?`."""
-    with explained(folder):
-        if is_remote(folder):
-            _store(folder).invalidate_cache()  # Other processes may have written since the last listing.
+    with explained(folder), _listing(folder):
         return sorted(epath.Path(escape(str(folder))).glob(pattern))
 
 
 def names_in(folder: epath.Path) -> set[str]:
     """The names directly in `folder`, hidden ones too. There are none if it is not a folder."""
-    with explained(folder):
-        if is_remote(folder):
-            _store(folder).invalidate_cache()
+    with explained(folder), _listing(folder):
         return {path.name for path in folder.iterdir()} if folder.is_dir() else set()
 
 
@@ -132,8 +137,7 @@ def walk(folder: epath.Path) -> list[epath.Path]:
     if not is_remote(folder):
         return sorted(_walk_disk(folder, frozenset())) if folder.is_dir() else []
     scheme = str(folder).partition("://")[0]
-    with explained(folder):
-        _store(folder).invalidate_cache()
+    with explained(folder), _listing(folder):
         # Some tools store an empty object whose name ends in a slash, to stand for a folder.
         names = [name for name in _store(folder).find(str(folder)) if not name.endswith("/")]
     return sorted({epath.Path(f"{scheme}://{name}") for name in names} - {folder})
