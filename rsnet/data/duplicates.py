@@ -34,7 +34,7 @@ _RINGS = _INWARDS + CODE_WORDS * _SPACING + 1 + _OUTWARDS
 _ANGLES = 128
 _SIDE = 192  # Of the thumbnail.
 _SAME_FROM = 0.33  # The correlation between the bits of two codes. Chance has a standard deviation of 0.044.
-_TABLES = 48
+_TABLES_PER_KEY_BIT = 8  # Longer keys match less often, so they need more tries.
 _BUCKET = 8
 
 
@@ -112,7 +112,7 @@ def matches(signatures: Sequence[Signature], known: Codes) -> set[tuple[int, int
     codes_per_photo, key_bits = len(asked) // len(signatures), math.ceil(math.log2(len(offered)))
     asked_bytes, offered_bytes = _coarse_bytes(asked), _coarse_bytes(offered)
     random, found = np.random.default_rng(0), set[tuple[int, int]]()
-    for _ in range(_TABLES):
+    for _ in range(_TABLES_PER_KEY_BIT * key_bits):
         chosen = random.choice(8 * len(asked_bytes), key_bits, replace=False)
         for rows, columns in _bucket_mates(_keys(asked_bytes, chosen), _keys(offered_bytes, chosen)):
             different = np.bitwise_count((asked[rows] ^ offered[columns]).view(np.uint64)).sum(axis=1)

@@ -10,9 +10,9 @@ from rsnet.evaluation.counts import Counts
 from rsnet.evaluation.metrics import Scores
 
 _RESAMPLES = 1000
-# Intervals are stated at 95% but built at 98%, because skewed and unequal subjects make every method cover less
+# Intervals are stated at 95% but built at 98.5%, because skewed and unequal subjects make every method cover less
 # than it is built for. `tools/interval_coverage.py` measures the result.
-_LEVEL = 0.98
+_LEVEL = 0.985
 
 
 class Interval(NamedTuple):
