@@ -1,6 +1,6 @@
 """Remembers what was found in each file, so that opening a set again does not decode it again.
 
-An entry's key is a digest of the files' content and of this package's code, so no entry can be out of date. The folder
+An entry's key is a digest of the files' content and of rsnet's code, so no entry can be out of date. The folder
 is safe to delete at any time, and a damaged entry is made again.
 """
 
@@ -41,8 +41,8 @@ def remember(key: str, make: Callable[[], Any]) -> Any:
 
 @functools.cache
 def code_version() -> str:
-    """A digest of the code that reads files, which also changes between releases, in a developer's checkout."""
-    sources = sorted(pathlib.Path(__file__).parent.rglob("*.py"))
+    """A digest of rsnet's code. Unlike the version number, it also changes with each edit in a checkout."""
+    sources = sorted(pathlib.Path(__file__).parents[1].rglob("*.py"))
     code = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
     return f"{code.hexdigest()} {np.__version__} {PIL.__version__}"
 

@@ -8,13 +8,13 @@ from etils import epath
 from jaxtyping import Shaped, UInt, UInt8, UInt16
 from PIL import Image, PngImagePlugin
 
-from rsnet.data.formats import ARRAY_EXTENSIONS, EXTENSIONS, decode, size_of
+from rsnet.data.formats import EXTENSIONS, decode
 from rsnet.data.formats.arrays import from_array
 from rsnet.data.formats.decoded import Decoded, check_size, orient
 from rsnet.errors import RsnetError, raise_all
 from rsnet.runtime import files
 
-__all__ = ["ARRAY_EXTENSIONS", "EXTENSIONS", "Decoded", "check_size", "decode", "from_array", "orient", "size_of"]
+__all__ = ["EXTENSIONS", "Decoded", "check_size", "decode", "from_array", "orient"]
 
 Photo = UInt[np.ndarray, "h w channels"]  # uint8 or uint16.
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)

@@ -46,11 +46,6 @@ class Contents(NamedTuple):
     is_disc: bool = False
     flaw: str = ""
 
-    @property
-    def is_mask(self) -> bool:
-        """False for a photo."""
-        return not self.flaw
-
 
 @dataclasses.dataclass
 class Runs:

@@ -273,17 +273,19 @@ class _Decider:
         shares = {key: share if rule == "bright" else 1 - share for key, share in shares.items()}
         drawn = [share for share in shares.values() if 0 < share < 1] or list(shares.values())
         inverted = [key for key, share in shares.items() if share > _INVERTED_FROM]
-        is_mixed = inverted and any(0 < share < 1 - _INVERTED_FROM for share in drawn)
-        if not self.options.foreground and not is_mixed and 2 * sum(share > 0.5 for share in drawn) > len(drawn):
+        is_mixed = bool(inverted) and any(0 < share < 1 - _INVERTED_FROM for share in drawn)
+        said = self.options.foreground
+        if not said and not is_mixed and 2 * sum(share > 0.5 for share in drawn) > len(drawn):
             choices = [f"{self.option} dark for dark on white", f"{self.option} bright if the bright part is meant"]
             raise self._refusal(self.subject, f"mostly bright ({self._listed(self.pixels)})", choices)
-        if is_mixed or (inverted and not self.options.foreground):
-            cause = f"mostly {rule}, unlike the other labels"
-            if self.options.foreground == "bright":
-                self.notes.append(f"{_examples(inverted)}: {cause}; look whether they are inverted")
-            else:
-                advice = f"invert them or, if every label's bright part is its foreground, say {self.option} bright"
-                self.problems |= dict.fromkeys(inverted, f"{_examples(inverted, 20)}: {cause}; {advice}")
+        if not inverted or (said and not self.is_whole_set):
+            return
+        if said == "bright":  # This is how a user says that large foregrounds are meant.
+            self.notes.append(f"{_examples(inverted)}: mostly foreground; look whether they are inverted")
+        else:
+            advice = f"invert these files or, if the bright part of every label is meant, say {self.option} bright"
+            cause = f"mostly {rule}" + ", unlike the other labels" * is_mixed
+            self.problems |= dict.fromkeys(inverted, f"{_examples(inverted, 20)}: {cause}; {advice}")
 
     def _differing_pairs(self, keys: list[Any], darks: set[str], brights: set[str]) -> RsnetError:
         """The refusal of files that have two values each, but not the same two. They may be different classes."""

@@ -55,13 +55,6 @@ def is_probability(decoded: Decoded) -> bool:
     return bool(np.count_nonzero(is_inside & (left != right)) > 0.02 * np.count_nonzero(is_inside))
 
 
-def to_prediction(decoded: Decoded, name: object, foreground: str = "") -> Mask | Float[np.ndarray, "h w"]:
-    """Another tool's output, as a mask or as probabilities from 0 to 1. Naming a foreground makes it a mask."""
-    if foreground or not is_probability(decoded):
-        return to_mask(decoded, name, foreground, "--predicted-foreground")
-    return to_probability(decoded, name)
-
-
 def to_probability(decoded: Decoded, name: object) -> Float[np.ndarray, "h w"]:
     """A grey picture as probabilities. White is 1 for floats, 65535 for 16 bits, and otherwise 255."""
     pixels = _grey(decoded)

@@ -246,6 +246,13 @@ def test_one_odd_file_costs_only_itself(tmp_path):
             found.read(path)
 
 
+def test_dark_does_not_fill_labels_that_are_white_on_black(tmp_path):
+    with pytest.raises(RsnetError, match=r"mostly dark; .* say --foreground bright"):
+        read_all(tmp_path, [GREY, GREY], foreground="dark")
+    drawn, blank = read_all(tmp_path, [255 - GREY, np.full_like(GREY, 255)], foreground="dark")
+    assert (drawn.any == MASK).all() and not blank.any.any()
+
+
 def test_faint_shades_are_cut_where_the_set_is(tmp_path):
     soft = (255 * ndimage.gaussian_filter(np.kron(MASK, np.ones((4, 4))), 0.8)).astype(np.uint8)
     speck = np.zeros_like(soft)

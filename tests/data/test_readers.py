@@ -173,7 +173,7 @@ def test_formats_give_their_own_pixels(tmp_path, name):
     content, expected = FILES[name]
     path = stored(tmp_path, content)
     np.testing.assert_array_equal(read_photo(path, channels=None, bits=None), expected, strict=True)
-    assert read_photo(path).shape == (*images.size_of(path), 3) and read_photo(path).dtype == np.uint8
+    assert read_photo(path).shape == (40, 56, 3) and read_photo(path).dtype == np.uint8
 
 
 @pytest.mark.parametrize("name", LOSSY)

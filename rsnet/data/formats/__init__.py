@@ -1,22 +1,18 @@
 """The one image reader. A file's first bytes choose its format, and only the formats listed here are opened."""
 
-import contextlib
 import gzip
 import io
 from typing import Protocol
-
-from etils import epath
 
 from rsnet.data.formats import arrays, dicom, pictures, tiff
 from rsnet.data.formats.decoded import MAX_BYTES, Decoded, check_array, check_bytes
 from rsnet.errors import RsnetError
 from rsnet.runtime import files
 
-ARRAY_EXTENSIONS = (".npy", ".npz", ".mat")
 EXTENSIONS = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".gif", ".bmp", ".webp", ".avif", ".heic", ".heif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".jpf", ".jpx", ".dcm", ".dicom"),
-    *ARRAY_EXTENSIONS,
+    *(".npy", ".npz", ".mat"),
 )
 
 
@@ -55,16 +51,6 @@ def decode_bytes(content: bytes, name: object, is_label: bool = False) -> Decode
         raise RsnetError(f"{name}: damaged image ({str(error) or type(error).__name__})") from error
     check_array(decoded.pixels.shape, decoded.pixels.dtype, name)
     return decoded
-
-
-def size_of(source: Source) -> tuple[int, int]:
-    """The height and width, in either order if EXIF turns the image. For common formats, only the header is read."""
-    if isinstance(source, epath.Path):
-        # Whatever is wrong with the file, decoding it below gives the message.
-        with contextlib.suppress(Exception), source.open("rb") as file, pictures.open_picture(file) as image:
-            return image.height, image.width
-    height, width = decode(source).pixels.shape[:2]
-    return height, width
 
 
 def _unzip(content: bytes, name: object) -> bytes:

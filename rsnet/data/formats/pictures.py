@@ -27,17 +27,12 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 << 20)
 
 
-def open_picture(file: Any) -> Image.Image:
-    """Reads the header of a file in one of the supported formats."""
-    return Image.open(file, formats=_FORMATS)
-
-
 def decode(content: bytes, name: object) -> Decoded:
     """Decodes PNG, JPEG, GIF, BMP, PPM, WebP, JPEG 2000, AVIF or HEIC."""
     if content[4:8] == b"ftyp" and any(brand in content[8:40] for brand in _HEIC_BRANDS):
         return _decode_heic(content, name)
     try:
-        image = open_picture(io.BytesIO(content))
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
     except Image.DecompressionBombError as error:
         raise RsnetError(f"{name}: larger than the limit of {MAX_PIXELS // 10**6} megapixels") from error
     except Image.UnidentifiedImageError as error:
