@@ -1,116 +1,229 @@
-"""Lengths, widths and counts of the structures in a mask."""
+"""Measures the lines in a mask, in files of masks, or in photos that a model segments."""
 
-import re
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from etils import epath
 from jaxtyping import ArrayLike
-from PIL import Image
-from scipy import ndimage, spatial
+from tqdm import tqdm
 
-from rsnet.data import images, masks, naming
-from rsnet.data.dataset import align
-from rsnet.errors import RsnetError, raise_all
-from rsnet.evaluation import pictures
+from rsnet.data import images, masks
+from rsnet.data.alignment import align
+from rsnet.data.options import DataOptions
+from rsnet.errors import RsnetError, raise_all, unknown
 from rsnet.evaluation.counts import Widths
-from rsnet.evaluation.evaluate import DEFAULT_WIDTHS
-from rsnet.morphometry.centreline import Centreline, trace
-from rsnet.ops import BIN_NAMES
+from rsnet.morphometry import figures, per_image, profiles, results, scenes, units, zones
+from rsnet.morphometry.analysis import Rules, analyse
+from rsnet.morphometry.results import Measurements, Measures
+from rsnet.morphometry.scenes import Scene
+from rsnet.morphometry.writing import Measured, Writer
 from rsnet.runtime import compile_cache, files
-from rsnet.runtime.tables import to_csv
 
-Measures = dict[str, float | str | None]
-_SHADES = ("#5b8cff", "#27c4e8", "#3ee08f", "#c6ef34", "#ffc226", "#ff7326", "#ff2e63")
+if TYPE_CHECKING:
+    from rsnet.inference.bundle import ModelSource
 
-
-def parse_pixel_size(text: str | None) -> tuple[float, str]:
-    if text is None:
-        return 1.0, "px"
-    match = re.fullmatch(r"\s*(\d*\.?\d+(?:e-?\d+)?)\s*(nm|um|[µμ]m|mm|cm|m|in)\s*", str(text))
-    if not match or not float(match[1]):
-        raise RsnetError(
-            f"the pixel size must be a positive number and nm, um, mm, cm, m or in, such as 0.1mm, not {text!r}"
-        )
-    return float(match[1]), re.sub("[µμ]", "u", match[2])
+WIDTH_SOURCES = ("photo", "linear-photo", "mask")
+_DEFAULT_WIDTHS = Widths()
+_THREADS = min(files.THREADS, 4)  # Each holds a whole image and its graph.
 
 
 def measure(
-    mask: ArrayLike, pixel_size: str | None = None, fov: ArrayLike | None = None, widths: Widths = DEFAULT_WIDTHS
+    mask: ArrayLike,
+    pixel_size: str | None = None,
+    fov: ArrayLike | None = None,
+    widths: Widths = _DEFAULT_WIDTHS,
+    *,
+    photo: ArrayLike | None = None,
+    widths_from: str = "photo",
+    bins: str = "",
+    min_length: str | float = 0,
+    bridge: str | float = 0,
 ) -> Measures:
-    """Measures one mask, in pixels or in the unit of `pixel_size` ("0.1mm"). Density is the share of `fov`."""
+    """Measures the lines in one mask.
+
+    Args:
+        mask: The structure (h, w), of one class.
+        pixel_size: Such as "0.1mm". Without it, the results are in pixels.
+        fov: The pixels that count (h, w). Density is the share of them.
+        widths: The half-widths, in pixels, between thin, medium and thick.
+        photo: The photo (h, w) or (h, w, channels), to take widths from.
+        widths_from: "photo" takes the photo as sRGB, "linear-photo" as linear, and "mask" leaves it unused.
+        bins: Limits on the measured width, such as "0.1mm,0.3mm", in place of `widths`.
+        min_length: Pieces that are shorter, such as "5mm" or "20px", are left out.
+        bridge: Gaps up to this long, ahead of a line's tip, are closed.
+
+    Returns:
+        A dict of the mask's figures, with the unit in each name. Its `pieces` and `segments` are data frames.
+    """
     compile_cache.enable()
-    structure = masks.from_array(mask, "mask")
+    rules, structure = Rules.parse(widths, bins, min_length, bridge), masks.from_array(mask, "mask")
     region = None if fov is None else align(np.asarray(fov) != 0, structure.shape, "fov", "mask")
-    structure = structure if region is None else structure & region
-    return _summarise(structure, region, trace(structure), parse_pixel_size(pixel_size), widths)
-
-
-def _summarise(
-    mask: masks.Mask, region: masks.Mask | None, line: Centreline, pixel: tuple[float, str], widths: Widths
-) -> Measures:
-    size, unit = pixel
-    area, bins = np.count_nonzero(mask), pictures.bins_of(mask, widths)[*line.points.T]
-    statistics: dict[str, Callable[[], float]] = {
-        "mean": lambda: np.average(line.widths, weights=line.lengths),
-        "p95": lambda: np.percentile(line.widths, 95, weights=line.lengths, method="inverted_cdf"),
-        "max": line.widths.max,
-    }
-    return {
-        f"length_{unit}": float(line.lengths.sum() * size),
-        f"area_{unit}2": float(area * size**2),
-        "density": float(area / max(mask.size if region is None else np.count_nonzero(region), 1)),
-        **{f"{name}_width_{unit}": float(compute() * size) if area else None for name, compute in statistics.items()},
-        **{f"{name}_length_{unit}": float(line.lengths[bins == i].sum() * size) for i, name in enumerate(BIN_NAMES, 1)},
-        "branch_points": line.branches,
-        "end_points": line.ends,
-        "pieces": int(ndimage.label(mask, np.ones((3, 3)))[1]),
-    }
+    light = _light(None if photo is None else images.from_array(photo, "photo"), _checked(widths_from), "photo")
+    if light is not None:
+        align(structure, light.shape, "mask", "photo")
+    scale = units.Scale() if pixel_size is None else units.parse_pixel_size(pixel_size)
+    network = analyse(structure, region, scale, rules, light)
+    segments = figures.segment_columns(network)
+    return Measures(figures.image_rows(network)[0], figures.piece_columns(network, segments), segments)
 
 
 def measure_files(
     inputs: Sequence[files.PathLike],
     *,
-    pixel_size: str | None = None,
     out: files.PathLike | None = None,
+    pixel_size: files.PathLike | None = None,
     fov: files.PathLike | None = None,
+    photos: files.PathLike | None = None,
+    widths_from: str = "photo",
+    regions: files.PathLike | None = None,
+    rings: str = "",
+    centre: files.PathLike | None = None,
+    widths: Widths = _DEFAULT_WIDTHS,
+    bins: str = "",
+    min_length: str | float = 0,
+    bridge: str | float = 0,
     foreground: str = "",
-    widths: Widths = DEFAULT_WIDTHS,
-) -> list[Measures]:
-    """A row per mask. `out` gets `measures.csv` and a picture of each mask coloured by width."""
-    pixel = parse_pixel_size(pixel_size)
+    ignore: str = "",
+    classes: Mapping[str, str] | Sequence[tuple[str, str]] = (),
+    model: "ModelSource | None" = None,
+    threshold: float | None = None,
+    flips: bool | None = None,
+    trust_code: bool = False,
+) -> Measurements:
+    """Measures files of masks or, with a model, of photos. See `measure` for the arguments that it shares.
+
+    Args:
+        inputs: Files, folders or patterns.
+        out: A folder for the tables, the GeoJSON, the pictures and `index.html`.
+        pixel_size: A length, or a CSV with the columns `image` and `pixel_size`. By default, a DICOM or GeoTIFF file
+            gives its own, and other files are measured in pixels.
+        fov: Field-of-view masks: a folder, or one file for all. By default, the one that `predict` found.
+        photos: The masks' photos, to take widths from.
+        regions: Label images, each value of which is a zone that gets its own row.
+        rings: Or the radii of rings that do, such as "1mm,2mm".
+        centre: The rings' centre in pixels, as "X,Y", or a CSV with the columns `image`, `x` and `y`.
+        foreground: For ambiguous masks: dark, bright, nonzero, or values.
+        ignore: Values of the masks whose pixels are not counted.
+        classes: Each class's name and its values in the masks.
+        model: A model that finds the lines in the inputs, which are then photos.
+        threshold: In place of the model's own.
+        flips: Whether the model averages four flips.
+        trust_code: Whether to import outside code that the model names.
+
+    Returns:
+        A list with a row for each image, class and zone. Its attributes `pieces` and `segments` are data frames.
+
+    Raises:
+        IncompleteError: Some files could not be measured. The rest are written, and are in its `results`.
+    """
+    rules, radii = Rules.parse(widths, bins, min_length, bridge), units.parse_limits(rings, "the rings' radii")
+    _checked(widths_from)
+    if bool(radii) != (centre is not None) or (radii and regions is not None):
+        raise RsnetError("give either --regions, or both --rings and --centre")
+    if model is not None and (photos is not None or foreground or ignore or classes):
+        raise RsnetError(
+            "with --model the inputs are photos, so --photos, --foreground, --ignore and --class do not apply"
+        )
     compile_cache.enable()
-    found, problems = naming.expand_all(inputs)
-    given = {epath.Path(path) for path in inputs}
-    paths = [path for path in found if path in given or naming.suffix_role(path) not in ("picture", "probability")]
-    raise_all(problems or ([] if paths else ["the folders hold no masks"]))
-    fov_of = {} if fov is None else naming.partners(paths, fov, "field of view")
-    stems = naming.output_stems([str(path) for path in paths])
-    picture_of = (
-        {} if out is None else {p: epath.Path(out) / f"{s}_widths.png" for p, s in zip(paths, stems, strict=True)}
-    )
-    images.refuse_to_replace(picture_of.values(), paths)
+    problems: list[str] = []
+    inputs = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    paths = scenes.find(inputs, "masks" if model is None else "photos", problems)
+    names = scenes.Names(paths)
+    scale_of = None if pixel_size is None else per_image.pixel_sizes(str(pixel_size))
+    centre_of = None if centre is None else per_image.centres(str(centre))
+    regions_of = names.partners(regions, "image of regions")
+    if model is None:
+        options = DataOptions.from_config({}, foreground=foreground, ignore=ignore, classes=classes)
+        class_names, found = scenes.from_masks(names, options, fov, photos, problems)
+    else:
+        from rsnet.inference.predict import configure
 
-    def measure_one(path: epath.Path) -> Measures:
-        mask = masks.read_mask(path, foreground)
-        region = align(masks.read_region(fov_of[path]), mask.shape, fov_of[path], path) if fov_of else None
-        mask = mask if region is None else mask & region
-        line = trace(mask)
-        if picture_of:
-            images.write_image(picture_of[path], _colour_by_width(mask, line, pixel))
-        return {"image": str(path)} | _summarise(mask, region, line, pixel, widths)
+        class_names, found = scenes.from_photos(names, configure(model, threshold, flips, trust_code), fov, problems)
+    writer = None if out is None else Writer(out, inputs, paths, class_names)
 
-    rows = files.map_all(measure_one, paths)
-    if out is not None:
-        files.write_bytes(epath.Path(out) / "measures.csv", to_csv(rows))
-    return rows
+    def measure_one(
+        scene: Scene,
+    ) -> tuple[epath.Path, list[tuple[list[figures.Row], figures.Columns, figures.Columns]]]:
+        name, shape = names.of[scene.path], scene.masks.shape[1:]
+        try:
+            scale = _own_scale(scene.header) if scale_of is None else scale_of(name)
+            parts = None if centre_of is None else zones.rings(shape, centre_of(name), radii, scale)
+            if regions_of:
+                parts = _read_zones(regions_of[scene.path], shape)
+            measured = _measure_scene(scene, scale, rules, parts, widths_from)
+        except RsnetError as error:
+            raise RsnetError(f"{scene.path}: {error}") from error
+        if writer is not None:
+            writer.add(scene, measured)
+        return scene.path, [one[1:] for one in measured]
+
+    outcomes = files.map_ahead(measure_one, found, _THREADS)
+    done = dict(scenes.sound(tqdm(outcomes, total=len(paths), unit="image", disable=None, leave=False), problems))
+    if not done:
+        raise_all(problems)
+    rows, pieces, segments = zip(*(one for path in paths for one in done.get(path, ())), strict=True)
+    tables = Measurements([row for some in rows for row in some], results.to_frame(pieces), results.to_frame(segments))
+    if writer is not None:
+        writer.finish(tables, problems)
+    try:
+        raise_all(problems)
+    except RsnetError as error:
+        raise results.IncompleteError(str(error), tables) from None
+    return tables
 
 
-def _colour_by_width(mask: masks.Mask, line: Centreline, pixel: tuple[float, str]) -> Image.Image:
-    edges = np.array([0, 2, 3, 5, 8, 13, 21]) * max(round(line.widths.max(initial=0) / 40), 1)
-    classes = np.zeros(mask.shape, np.uint8)
-    if len(line.points):
-        nearest = spatial.KDTree(line.points).query(np.argwhere(mask))[1]
-        classes[mask] = np.digitize(line.widths, edges)[nearest]
-    names = [f"{edge * pixel[0]:.3g}+ {pixel[1]}" for edge in edges]
-    return pictures.paint(classes, dict(zip(names, _SHADES, strict=True)))
+def _checked(widths_from: str) -> str:
+    if widths_from not in WIDTH_SOURCES:
+        raise unknown("source of widths", widths_from, WIDTH_SOURCES)
+    return widths_from
+
+
+def _light(photo: images.Decoded | None, widths_from: str, name: object) -> profiles.Light | None:
+    if photo is None or widths_from == "mask":
+        return None
+    # A grey picture of more than 8 bits comes from an instrument, and holds its raw counts.
+    is_raw = photo.pixels.ndim == 2 and photo.pixels.dtype.kind in "iu" and photo.pixels.itemsize > 1
+    if is_raw or widths_from == "linear-photo":
+        return profiles.luminance(images.to_photo(photo, name, None, None), is_srgb=False)
+    return profiles.luminance(images.to_photo(photo, name, None, 8), is_srgb=True)
+
+
+def _own_scale(header: images.Decoded) -> units.Scale:
+    """The pixel size that a file records: in metres for a map, and else in millimetres."""
+    if header.spacing is None:
+        return units.Scale()
+    unit = "m" if header.transform else "mm"
+    height, width = (side / units.MILLIMETRES[unit] for side in header.spacing)
+    return units.Scale((height, width), unit)
+
+
+def _read_zones(path: epath.Path, shape: tuple[int, ...]) -> zones.Zones:
+    found = zones.from_labels(images.decode(path, is_label=True), path)
+    return found._replace(index=align(found.index, shape, path, "the image"))
+
+
+def _measure_scene(
+    scene: Scene, scale: units.Scale, rules: Rules, parts: zones.Zones | None, widths_from: str
+) -> list[Measured]:
+    """Measures each class. Ids run on from class to class, so they are unique in an image."""
+    light, measured = _light(scene.photo, widths_from, "its photo"), []
+    image = os.fsencode(scene.path).decode(errors="backslashreplace")  # A name in another encoding stays readable.
+    any_class = None if light is None else scene.masks.any(axis=0)
+    last_ids = {"piece": 0, "segment": 0}
+    for name, mask in zip(scene.classes, scene.masks, strict=True):
+        network = analyse(mask, scene.region, scale, rules, light, any_class)
+        segments = figures.segment_columns(network, parts)
+        pieces = figures.piece_columns(network, segments)
+        for table, column in ((pieces, "piece"), (segments, "piece"), (segments, "segment")):
+            table[column] += last_ids[column]
+        last_ids = {column: segments[column].max(initial=last) for column, last in last_ids.items()}
+        heading = {"image": image, "class": name}
+        rows = [heading | row for row in figures.image_rows(network, parts)]
+        pieces, segments = (
+            {key: np.full(len(table["piece"]), text, object) for key, text in heading.items()} | table
+            for table in (pieces, segments)
+        )
+        measured.append(Measured(network, rows, pieces, segments))
+    return measured

@@ -1,0 +1,76 @@
+"""`rsnet measure` beside scikit-image with skan on an HRF label, and its memory on a mask of 100 megapixels.
+
+python tools/bench/morphometry.py DATA
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+LABEL = "HRF/manual1/01_h.tif"
+
+
+def with_skan(mask: np.ndarray) -> Any:
+    """A table of segments with their lengths and mean widths, which is less than rsnet gives."""
+    import skan
+    from scipy import ndimage
+    from skimage import morphology
+
+    widths = 2 * ndimage.distance_transform_edt(mask) * morphology.skeletonize(mask)
+    return skan.summarize(skan.Skeleton(widths), separator="_")
+
+
+def best_ms(work: Callable[[], Any], rounds: int = 3) -> float:
+    """The quickest of some calls, after one that compiles."""
+    times = []
+    for _ in range(rounds + 1):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return 1000 * min(times[1:])
+
+
+def run(*words: object) -> float:
+    """Runs Python, and gives its peak memory in MB."""
+    process = subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"failed: {words}")
+    return usage.ru_maxrss / 1000
+
+
+def compare(data: Path) -> Iterator[dict[str, Any] | None]:
+    """A worker for tools/benchmark.py."""
+    import rsnet
+
+    yield None
+    mask = rsnet.read_mask(data / LABEL)
+    with tempfile.TemporaryDirectory() as folder:
+        large = Path(folder, "large.png")
+        Image.fromarray(np.tile(mask, (5, 3))[:10_000, :10_000]).save(large)
+        started = time.perf_counter()
+        peak = run("-m", "rsnet", "measure", large, "--out", Path(folder, "large"))
+        milliseconds = 1000 * (time.perf_counter() - started)
+        yield {"work": "Command: measure 100 megapixels", "who": "rsnet", "ms": milliseconds, "peak_mb": peak}
+
+        ours = "-m", "rsnet", "measure", data / LABEL, "--out", Path(folder, "out")
+        theirs = __file__, data, Path(folder, "skan.csv")
+        for who, words, function in (("rsnet", ours, rsnet.measure), ("scikit-image, skan", theirs, with_skan)):
+            yield {"work": "Measure an HRF label", "who": who, "ms": best_ms(lambda f=function: f(mask))}
+            yield {"work": "Command: measure an HRF label", "who": who, "ms": best_ms(lambda w=words: run(*w), 1)}
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 2:  # The script that a user of skan would write.
+        with_skan(np.asarray(Image.open(Path(sys.argv[1], LABEL))) > 0).to_csv(sys.argv[2])
+    else:
+        for row in filter(None, compare(Path(sys.argv[1]))):
+            print(*(f"{name}: {cell:.0f}" if isinstance(cell, float) else cell for name, cell in row.items()), sep=", ")
