@@ -103,6 +103,3 @@ class Discriminator(nn.Module):
             x = _film(x, condition)
             scores.append(0.5 + 0.3 * _conv(_layer(x, width), 1, side=1).astype(jnp.float32))
         return scores, features
-
-
-Critic = Discriminator

@@ -18,6 +18,7 @@ from etils import epath
 from jaxtyping import PyTree
 
 from rsnet.data import provenance
+from rsnet.data.meaning import Meaning
 from rsnet.errors import RsnetError
 from rsnet.inference.model import Model
 from rsnet.inference.spec import ModelSpec
@@ -96,6 +97,8 @@ def _assemble(record: dict[str, Any], members: list[PyTree], path: epath.Path, t
         }
         if wrong := [name for name, is_sound in sound.items() if not is_sound]:
             raise RsnetError(f"its {wrong[0]} cannot be read")
+        if record.get("meaning"):
+            Meaning.from_json(record["meaning"])
         if spec.architecture.is_built_in:
             members = [migration.upgrade(member) for member in members]
     name = spec.architecture.name
@@ -104,7 +107,7 @@ def _assemble(record: dict[str, Any], members: list[PyTree], path: epath.Path, t
             f"{path}: its network is outside code, {name!r}, and loading it would run that code. If you trust it, pass "
             "--trust-code (in Python, trust_code=True); to fine-tune it, set model.name to that name"
         )
-    return Model(spec, members, config, threshold, record["flips"], record["seen"])
+    return Model(spec, members, config, threshold, record["flips"], record["seen"], record.get("meaning"))
 
 
 def _checked(model: Model, path: epath.Path) -> Model:
@@ -175,6 +178,7 @@ def save_bundle(model: Model, path: epath.Path, half: bool = False) -> None:
         "threshold": model.threshold,
         "flips": model.flips,
         "seen": model.seen,
+        "meaning": model.meaning,
     }
     write_weights(path, "bundle", header, {str(index): member for index, member in enumerate(model.members)}, half)
 

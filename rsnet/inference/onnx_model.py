@@ -15,9 +15,10 @@ from jaxtyping import Array
 from onnx import helper
 
 from rsnet.errors import RsnetError
-from rsnet.inference.model import FLIPS, Model
+from rsnet.inference.model import Model
 from rsnet.inference.onnx_graph import Graph, tensor_type
 from rsnet.inference.onnx_translation import Translator, flip
+from rsnet.inference.tiled import FLIPS
 from rsnet.ops.tiles import QUANTUM
 from rsnet.pipeline import contrast
 from rsnet.pipeline.preprocessing import BRIGHTNESS_UNIT, DARKEST, INSIDE_FROM, Preprocessing
@@ -148,7 +149,8 @@ def _scaled_size(g: Graph, native: str, region: str, settings: Preprocessing) ->
             lit = g("Reshape", g("ReduceMax", region, [axis]), [-1])
             first, last = (g("ArgMax", lit, select_last_index=is_last) for is_last in (0, 1))
             spans.append(g.cast(g("Add", g("Sub", last, first), 1), np.float32))
-        scale = g("Div", float(settings.diameter), g("Max", *spans))
+        diameter, largest = g("Max", *spans), settings.max_diameter or settings.diameter
+        scale = g("Div", g("Min", g("Max", diameter, float(settings.diameter)), float(largest)), diameter)
     return g.cast(g("Max", g("Round", g("Mul", g.cast(native, np.float32), scale)), 1.0), np.int64)
 
 

@@ -21,6 +21,7 @@ NETWORKS = {
     "attention": "rsnet.models.attention:AttentionUNet",
     "sides": "rsnet.models.sides:SideNet",
 }
+_LARGEST_STRIDE = 1024
 _BUILT_IN_ARGS = "widths", "deep_supervision"
 Images = Float[Array, "b h w channels"]
 Logits = Float[Array, "b h w num_classes"]
@@ -91,9 +92,8 @@ class Architecture:
     def stride(self) -> int:
         """What the network needs the height and width of its images to be multiples of."""
         stride = getattr(self.build(), "stride", 1)
-        if not isinstance(stride, int) or not 1 <= stride * self._outer_fold <= QUANTUM:
-            limit = QUANTUM // self._outer_fold
-            raise RsnetError(f"{self.name}: its stride must be a whole number from 1 to {limit}, not {stride!r}")
+        if not isinstance(stride, int) or not 1 <= stride <= _LARGEST_STRIDE:
+            raise RsnetError(f"{self.name}: its stride must be a whole number up to {_LARGEST_STRIDE}, not {stride!r}")
         return stride * self._outer_fold
 
     def build(self, axis_name: str | None = None) -> Any:
@@ -156,25 +156,29 @@ class Architecture:
         logits = self._apply(self.build(), variables, padded, fused, train=False)
         return self._finish(logits, padded.shape)[:, :height, :width]
 
-    def training_logits(self, variables: PyTree, images: Images, key: PRNGKeyArray) -> tuple[list[Logits], PyTree]:
-        """One pass in training mode. Under rsnet's `pmap`, BatchNorm sees the whole batch if it has an `axis_name`.
+    def training_logits(
+        self, variables: PyTree, images: Images, key: PRNGKeyArray, sync_batch_norm: bool = True
+    ) -> tuple[list[Logits], PyTree]:
+        """One pass in training mode.
 
         Args:
             variables: The network's parameters and other collections.
             images: Standardised crops, whose sides are multiples of `stride`.
             key: The key for dropout.
+            sync_batch_norm: Whether, under rsnet's `pmap`, a network that has an `axis_name` is given that axis, so
+                that its BatchNorm sees the whole batch.
 
         Returns:
             The prediction followed by any side outputs, and the collections that the pass updated.
         """
-        network = self.build(parallel.bound_axis())
+        network = self.build(parallel.bound_axis() if sync_batch_norm else None)
         mutable = ["intermediates", *(name for name in variables if name != "params")]
         logits, updated = self._apply(
             network, variables, images, True, train=True, mutable=mutable, rngs={"dropout": key}
         )
         sides = updated.pop("intermediates", {}).get("side_logits", ())
-        if not self.is_built_in:
-            # Each device has seen only its own crops, and all must keep the same state.
+        if not (self.is_built_in and sync_batch_norm):
+            # Each device may have seen only its own crops, and all must keep the same state.
             updated = jax.tree.map(lambda x: parallel.mean(x) if jnp.issubdtype(x.dtype, jnp.floating) else x, updated)
         return [self._finish(output, images.shape) for output in (logits, *sides)], updated
 

@@ -10,6 +10,7 @@ from rsnet import ops
 
 FeatureMap = Float[Array, "b h w c"]
 
+CHANNELS_LAST = "NHWC", "HWIO", "NHWC"
 MOMENTUM = 0.9  # Flax's default of 0.99 leaves the running statistics far behind in a short run.
 EPSILON = 1e-5
 PRIOR_LOGIT = -2.0  # Thin structures cover about a tenth of an image, so training starts from that guess.
@@ -89,6 +90,5 @@ def upsample(x: FeatureMap, factor: int) -> FeatureMap:
     offsets = (np.arange(factor) + 0.5) / factor - 0.5
     weights = np.maximum(1 - np.abs(offsets - np.array([[-1], [0], [1]])), 0)
     kernel = np.einsum("ia,jb,cd->ijcabd", weights, weights, np.eye(channels)).reshape(3, 3, channels, -1)
-    layout = "NHWC", "HWIO", "NHWC"
-    blocks = lax.conv_general_dilated(x, kernel.astype(x.dtype), (1, 1), "SAME", dimension_numbers=layout)
+    blocks = lax.conv_general_dilated(x, kernel.astype(x.dtype), (1, 1), "SAME", dimension_numbers=CHANNELS_LAST)
     return ops.unfold(blocks, factor)

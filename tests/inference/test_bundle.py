@@ -120,6 +120,7 @@ def test_files_that_are_no_bundles_are_refused(tmp_path):
         ("threshold", "high", "threshold"),
         ("config.train", None, "config"),
         ("seen", ["a"], "damaged"),
+        ("meaning", {"rule": 1}, "damaged"),
     ],
 )
 def test_a_malformed_header_gets_a_message(tmp_path, field, value, cause):

@@ -148,14 +148,15 @@ def check_parity(model, path, capfd):
 @pytest.mark.parametrize(
     "inputs",
     [
-        {"contrast": "spread", "scale": 0.6},
+        {"contrast": "spread", "scale": 0.6, "bits": 16},
         {"contrast": "brightness", "scale": 0.5, "blur": True},
         {"contrast": "local", "size": (64, 80)},
-        {"contrast": "local", "diameter": 70, "fundus": True},
+        {"contrast": "local", "diameter": 40, "max_diameter": 70, "fundus": True},
     ],
 )
 def test_onnx_carries_the_preprocessing(tmp_path, capfd, inputs):
-    model = make_model(Architecture("lab:Small", fold=2), members=2, **inputs)
+    shape = {"channels": 5, "num_classes": 2} if "bits" in inputs else {"channels": 1} if "size" in inputs else {}
+    model = make_model(Architecture("lab:Small", fold=2, **shape), members=2, **inputs)
     check_parity(dataclasses.replace(model, threshold=0.4, flips="size" in inputs), tmp_path / "a.onnx", capfd)
 
 

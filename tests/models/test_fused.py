@@ -1,14 +1,19 @@
 """The fused forms equal the plain layers, in values and in gradients."""
 
+import re
+import sys
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import signal
 
+from rsnet import parallel
 from rsnet.models import NETWORKS, Architecture
-from rsnet.models.fused import accelerated, convolution, pallas, winograd
-from rsnet.models.fused.deferred import Deferred, max_pool
+from rsnet.models.fused import accelerated, convolution, cpu, pallas, winograd
+from rsnet.models.fused.deferred import Deferred
 
 random = np.random.default_rng(0)
 
@@ -46,61 +51,103 @@ def test_a_fused_network_equals_the_plain_one(name):
     assert_close(*both(variables["params"]), share=2e-4)
 
 
-def test_early_pooling_equals_pooling_after_the_activation():
-    features = Deferred(normal(2, 6, 8, 4), jnp.array([1.0, -2, 0.5, -1]), normal(4), relu=True)
-    early = jax.value_and_grad(lambda f: jnp.sin(max_pool(f).compute()).sum())(features)
-    late = jax.value_and_grad(lambda f: jnp.sin(f.compute().reshape(2, 3, 2, 4, 2, 4).max(axis=(2, 4))).sum())(features)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), early, late)
-
-
 @pytest.mark.parametrize(
-    ("shape", "side", "channels"),
-    [((2, 12, 20), 3, (8, 17)), ((1, 4, 4), 3, (9,)), ((2, 6, 8), 3, (8,)), ((3, 5, 4), 1, (8,))],
+    ("shape", "side", "channels", "outputs"),
+    [
+        ((2, 12, 20), 3, (8, 17), 5),  # Winograd.
+        ((1, 4, 4), 3, (9,), 5),
+        ((2, 6, 8), 3, (3, 20), 16),  # Wide pixels of 4 and of 1, and of 2 for the gradient.
+        ((1, 5, 7), 3, (2,), 3),
+        ((3, 5, 4), 1, (8,), 5),
+    ],
 )
-def test_cpu_training_convolutions_match_scipy_and_its_transposes(shape, side, channels):
-    inputs, kernels = [normal(*shape, c) for c in channels], [normal(side, side, c, 5) for c in channels]
+def test_cpu_convolutions_match_scipy_and_its_transposes(shape, side, channels, outputs):
+    inputs, kernels = [normal(*shape, c) for c in channels], [normal(side, side, c, outputs) for c in channels]
     assert winograd.suits(inputs[0], kernels[0]) == (shape[1] % 4 == 0)
-    cotangent = normal(*shape, 5)
+    cotangent = normal(*shape, outputs)
 
-    def with_gradients(inputs, kernels):
-        output, pull_back = jax.vjp(convolution.convolve_arrays, inputs, kernels)
-        return output, *(jnp.concatenate(parts, axis) for parts, axis in zip(pull_back(cotangent), (3, 2), strict=True))
+    def run(inputs, kernels):
+        output, pull_back = jax.vjp(cpu.convolve, inputs, kernels)
+        d_inputs, d_kernels = pull_back(cotangent)
+        return cpu.convolve(inputs, kernels), output, jnp.concatenate(d_inputs, 3), jnp.concatenate(d_kernels, 2)
 
-    def padded(x):
-        return np.pad(np.float64(x), ((0, 0), (side // 2,) * 2, (side // 2,) * 2, (0, 0)))
+    def correlate(array, window):
+        padded = np.pad(np.float64(array), ((0, 0), (side // 2,) * 2, (side // 2,) * 2, (0, 0)))
+        return signal.correlate(padded, np.float64(window), "valid")
 
-    x, kernel = padded(np.concatenate(inputs, 3)), np.concatenate(kernels, 2)
-    expected = (
-        np.concatenate([signal.correlate(x, kernel[None, ..., k], "valid") for k in range(5)], 3),
-        np.concatenate(
-            [signal.correlate(padded(cotangent), kernel[None, ::-1, ::-1, c], "valid") for c in range(sum(channels))], 3
-        ),
-        np.stack([signal.correlate(x, np.float64(cotangent[..., k, None]), "valid")[0] for k in range(5)], 3),
-    )
-    for found, wanted in zip(jax.jit(with_gradients)(inputs, kernels), expected, strict=True):
-        np.testing.assert_allclose(found, wanted, atol=2e-5 * wanted.std())
+    x, kernel, gradient = np.concatenate(inputs, 3), np.concatenate(kernels, 2), np.asarray(cotangent)
+    output = np.concatenate([correlate(x, kernel[None, ..., k]) for k in range(outputs)], 3)
+    d_x = np.concatenate([correlate(gradient, kernel[None, ::-1, ::-1, c]) for c in range(sum(channels))], 3)
+    d_kernel = np.stack([correlate(x, gradient[..., k, None])[0] for k in range(outputs)], 3)
+    assert_close(quickly(run)(inputs, kernels), (output, output, d_x, d_kernel), share=1e-5)
 
 
-@pytest.mark.parametrize(("side", "width"), [(3, 24), (1, 1)])
-def test_pallas_kernels_match_xla(side, width):
-    """In Pallas's interpreter, on sizes that fill neither a strip nor the lanes."""
-    sources = [
-        Deferred(normal(2, 18, 34, 20), normal(20), normal(20), relu=True),
-        Deferred(normal(2, 9, 17, 64), shift=normal(16), folded=True),
-        Deferred(normal(2, 18, 34, 3)),
-        Deferred(normal(2, 18, 34, 4), relu=True),
+def test_other_convolutions_are_left_to_flax():
+    layers = [
+        nn.Conv(4, (3, 3), **options)
+        for options in ({}, {"strides": 2}, {"kernel_dilation": 2}, {"padding": "VALID"}, {"feature_group_count": 2})
     ]
-    kernel, cotangent = (
-        normal(side, side, 43, width),
-        (normal(2, 18, 34, width), normal(2, width) if side == 3 else None),
-    )
+    layers += [nn.Conv(4, (3, 3), mask=np.ones((3, 3, 4, 4)) / 2), nn.ConvTranspose(4, (2, 2), dtype=jnp.float32)]
+    x = normal(1, 4, 4, 4)
+    variables = [jax.tree.map(lambda s: normal(*s.shape), jax.eval_shape(f.init, jax.random.key(0), x)) for f in layers]
+
+    def run(is_fused):
+        with accelerated(is_fused):
+            return [layer.apply(own, x) for layer, own in zip(layers, variables, strict=True)]
+
+    assert_close(*quickly(lambda: (run(True), run(False)))(), share=1e-5)
+
+
+@pytest.mark.parametrize(("side", "width", "dtype"), [(3, 24, "float32"), (1, 1, "float32"), (3, 16, "bfloat16")])
+def test_pallas_kernels_match_xla(side, width, dtype):
+    """In Pallas's interpreter, on sizes that fill neither a strip nor the lanes."""
+
+    def values(*shape):
+        # In eighths, which bfloat16 scales and shifts exactly, so that both forms agree on where ReLU is active.
+        return jax.device_put((random.integers(-8, 9, shape) / 8).astype(jnp.dtype(dtype if shape[1:] else "float32")))
+
+    sources = [
+        Deferred(values(2, 18, 34, 20), values(20), values(20), relu=True),
+        Deferred(values(2, 9, 17, 64), shift=values(16), folded=True),
+        Deferred(values(2, 18, 34, 3), relu=True),
+    ]
+    kernel = normal(side, side, 39, width)
+    cotangent = values(2, 18, 34, width), normal(2, width) if side == 3 else None
 
     def with_gradients(convolve):
         result, pull_back = jax.vjp(lambda s, k: convolve(s, k, side == 3), sources, kernel)
         return result, pull_back(cotangent)
 
-    expected, found = (
-        jax.jit(with_gradients, static_argnums=0)(f)
-        for f in (convolution.convolve_with_xla, pallas.convolve_with_pallas)
-    )
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5 * np.abs(b).max()), found, expected)
+    both = quickly(lambda: list(map(with_gradients, (pallas.convolve_with_pallas, convolution.convolve_with_xla))))
+    assert_close(*both(), share=1e-5 if dtype == "float32" else 0.03)
+
+
+@pytest.mark.parametrize(
+    ("has_tensor_cores", "has_triton", "dtype", "kernels"),
+    [
+        (True, True, "bfloat16", 11),
+        (True, False, "bfloat16", 0),
+        (False, True, "bfloat16", 0),
+        (True, True, "float32", 0),
+    ],
+)
+def test_a_gpu_step_lowers_with_the_kernels_that_it_can_run(monkeypatch, has_tensor_cores, has_triton, dtype, kernels):
+    """Lowering for CUDA runs Pallas's Triton backend, and needs no GPU."""
+    monkeypatch.setattr(parallel, "on_accelerator", lambda: True)
+    monkeypatch.setattr(parallel, "has_bf16_tensor_cores", lambda: has_tensor_cores)
+    if not has_triton:
+        monkeypatch.setitem(sys.modules, "jax.experimental.pallas.triton", None)
+    monkeypatch.setattr(convolution, "has_triton", convolution.has_triton.__wrapped__)
+    architecture = Architecture("unet", (16, 64))
+
+    def loss(params, variables, images):
+        return architecture.training_logits(variables | {"params": params}, images, jax.random.key(0))[0][0].sum()
+
+    variables, images = architecture.shapes(), jax.ShapeDtypeStruct((1, 32, 32, 3), dtype)
+    traced = jax.jit(jax.grad(loss)).trace(variables["params"], variables, images)
+    program = traced.lower(lowering_platforms=("cuda",)).as_text()
+    # The six narrow layers have five distinct kernels forward, and six backward.
+    assert program.count("__gpu$xla.gpu.triton") == kernels
+    if kernels:
+        # Every full-size layer is a kernel that normalises as it loads, so XLA neither activates nor joins them.
+        assert not re.search(r"stablehlo\.(maximum|concatenate) .*x32x32x(16|32)x", program)

@@ -19,6 +19,7 @@ _TWO_WARPS = Launch(rows=16, columns=32, warps=2, stages=2)
 
 
 def convolve_with_pallas(sources: list[Deferred], kernel: Array, with_sums: bool) -> Result:
+    """As `convolution.convolve`, for narrow layers on an NVIDIA GPU. On a CPU, Pallas interprets the kernels."""
     # The kernels apply a source's deferred steps only if it has a shift.
     ready = [Deferred(source.compute()) if source.shift is None else source for source in sources]
     return _convolve(ready, kernel, with_sums)
@@ -40,9 +41,10 @@ def _backward(_with_sums: bool, saved: tuple, gradients: Result) -> tuple[list[D
     parts, first = [], 0
     for source in sources:
         run = functools.partial(kernels.backward, source, first, kernel, output, *gradients)
+        # The size of one tap's matrix decides how many registers its gradient takes.
         tap = lanes(source.shape[3]) * lanes(kernel.shape[3])
         launch = _WIDE if len(kernel) == 1 else _ONE_WARP if tap == 16 * 16 else _TWO_WARPS
-        # Apart, the two gradients fit in registers, and XLA drops the one of a network's input.
+        # Two launches, one per gradient, need fewer registers each, and let XLA drop the gradient of the photo.
         if source.shift is None or (len(kernel) == 3 and tap > 16 * 32):
             parts.append((run(launch, for_kernel=False)[0], run(launch, for_source=False)[1]))
         else:

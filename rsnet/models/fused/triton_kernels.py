@@ -19,10 +19,11 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton
 from jaxtyping import Array, Float
 
+from rsnet import parallel
 from rsnet.models.fused.deferred import Deferred
 
 Ref = Any
-# The backend works in every JAX version that pyproject.toml allows.
+# Where the backend is gone, `convolution.py` does not import this module and uses XLA.
 warnings.filterwarnings("ignore", "The Pallas Triton backend is deprecated")
 
 
@@ -47,9 +48,8 @@ class _Strip:
         self.height, self.width, self.launch = height, width, launch
         self.left, self.top = pl.program_id(0) * launch.columns, pl.program_id(1) * launch.rows
         self.first_pixel = pl.program_id(2) * (height * width)
-        self.program = (pl.program_id(2) * pl.num_programs(1) + pl.program_id(1)) * pl.num_programs(0) + pl.program_id(
-            0
-        )
+        band = pl.program_id(2) * pl.num_programs(1) + pl.program_id(1)
+        self.program = band * pl.num_programs(0) + pl.program_id(0)
 
     def owns(self, row: Array) -> Array:
         return (row >= self.top) & (row < self.top + self.launch.rows)
@@ -59,7 +59,7 @@ class _Strip:
         column = self.left + offset + jnp.arange(self.launch.columns)[:, None]
         channel = jnp.arange(lanes(ref.shape[1]))[None, :]
         exists = (row >= 0) & (row < self.height) & (column >= 0) & (column < self.width) & (channel < ref.shape[1])
-        if folded:
+        if folded:  # The four pixels of each 2×2 block lie next to each other.
             pixel = ((row & ~1) * self.width + (row & 1) * 2) + ((column & ~1) * 2 + (column & 1))
         else:
             pixel = row * self.width + column
@@ -115,9 +115,8 @@ def _activate(values: Array, exists: Array, source: Deferred) -> Array:
     """Applies the deferred steps. Zero padding comes after them."""
     if source.shift is None:
         return values
-    result = (values if source.scale is None else values * source.scale.astype(values.dtype)) + source.shift.astype(
-        values.dtype
-    )
+    scaled = values if source.scale is None else values * source.scale.astype(values.dtype)
+    result = scaled + source.shift.astype(values.dtype)
     return jnp.where(exists, jnp.maximum(result, 0) if source.relu else result, 0)
 
 
@@ -226,7 +225,7 @@ def _call(
         out_shape=results,
         grid=_grid(shape, launch),
         compiler_params=triton.CompilerParams(num_warps=launch.warps, num_stages=launch.stages),
-        interpret=jax.default_backend() == "cpu",
+        interpret=not parallel.on_accelerator(),
         name=name,
     )
 

@@ -15,7 +15,9 @@ from jaxtyping import Array, Float
 from rsnet.ops.fusion import stored
 
 _TILE = 4
-_LARGEST = 2**25  # Input values. Its spectrum is kept for the gradient, and is 2.25 times as large.
+_LARGEST = (
+    2**25
+)  # Values in an input. Its transform, the spectrum, is 2.25 times as large and is kept for the gradient.
 _POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])  # These round less in float32 than the usual 0, ±1, ±2.
 
 Image = Float[Array, "b h w c"]
@@ -28,13 +30,14 @@ def _evaluation(terms: int) -> Float[np.ndarray, "6 terms"]:
     return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
-# Both read a tile's row and one pixel more on each side. Output tiles do not overlap, so there those weigh nothing.
+# Both transforms act on a tile's 4 pixels and one more on each side. Output tiles do not overlap, so the output's
+# transform gives those two no weight.
 _INPUT, _OUTPUT = np.linalg.inv(_evaluation(6)).T, np.pad(_evaluation(_TILE), ((0, 0), (1, 1)))
 _KERNEL = np.kron(_evaluation(3), _evaluation(3)).astype(np.float32)
 
 
 def suits(x: Image, kernel: Kernel) -> bool:
-    """Fewer than 8 channels do not fill a vector, and bfloat16 is too coarse for the transforms."""
+    """Whether `convolve` is worth using. Fewer than 8 channels do not fill a vector, and bfloat16 is too coarse."""
     is_tiled = x.shape[1] % _TILE == x.shape[2] % _TILE == 0
     return len(kernel) == 3 and is_tiled and x.shape[3] >= 8 and x.dtype == jnp.float32 and x.size <= _LARGEST
 

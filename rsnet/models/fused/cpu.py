@@ -1,0 +1,67 @@
+"""The forms of a convolution that XLA runs fastest on a CPU. All give the same result, up to rounding."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from rsnet.models.fused import winograd
+from rsnet.models.fused.winograd import Kernel
+from rsnet.models.layers import CHANNELS_LAST, FeatureMap
+
+
+def _direct(x: FeatureMap, kernel: Kernel) -> FeatureMap:
+    """XLA's own convolution. A narrow layer computes several neighbouring pixels as the channels of one wide pixel."""
+    side, _, inputs, outputs = kernel.shape
+    if side == 1:
+        return x @ kernel[0, 0]
+    # XLA is several times slower with under 32 outputs from at most 16 inputs, and with under 4 inputs.
+    wanted = 4 if inputs < 4 else 1 if inputs > 16 else min(max(32 // outputs, 1), 4)
+    group = math.gcd(wanted, x.shape[2])
+    shifted = [jnp.pad(kernel, ((0, 0), (shift, group - 1 - shift), (0, 0), (0, 0))) for shift in range(group)]
+    wide = lax.conv_general_dilated(
+        x, jnp.concatenate(shifted, axis=3), (1, group), ((1, 1), (1, 1)), dimension_numbers=CHANNELS_LAST
+    )
+    return wide.reshape(*x.shape[:3], outputs)
+
+
+@jax.custom_vjp
+def _direct_with_gradient(x: FeatureMap, kernel: Kernel) -> FeatureMap:
+    """`_direct`, with the gradients of an ordinary convolution, since those of a strided one are slow."""
+    return _direct(x, kernel)
+
+
+def _pull_back(saved: tuple[FeatureMap, Kernel], gradient: FeatureMap) -> tuple[FeatureMap, Kernel]:
+    x, kernel = saved
+    ordinary = functools.partial(
+        lax.conv_general_dilated, x, window_strides=(1, 1), padding="SAME", dimension_numbers=CHANNELS_LAST
+    )
+    (d_kernel,) = jax.linear_transpose(ordinary, kernel)(gradient)
+    return _direct(gradient, kernel[::-1, ::-1].swapaxes(2, 3)), d_kernel
+
+
+_direct_with_gradient.defvjp(lambda x, kernel: (_direct(x, kernel), (x, kernel)), _pull_back)
+
+
+def _pointwise_for_training(x: FeatureMap, kernel: Kernel) -> FeatureMap:
+    """With a product per image, XLA finds the kernel's gradient without transposing the activations."""
+    copies = jnp.broadcast_to(kernel[0], (len(x), *kernel.shape[2:]))
+    return (x.reshape(len(x), -1, x.shape[3]) @ copies).reshape(*x.shape[:3], -1)
+
+
+def _for_training(inputs: list[FeatureMap], kernels: list[Kernel]) -> FeatureMap:
+    if winograd.suits(inputs[0], kernels[0]):
+        return winograd.convolve(inputs, kernels)
+    form = _pointwise_for_training if len(kernels[0]) == 1 else _direct_with_gradient
+    return functools.reduce(jnp.add, map(form, inputs, kernels))
+
+
+@jax.custom_vjp
+def convolve(inputs: list[FeatureMap], kernels: list[Kernel]) -> FeatureMap:
+    """The sum of each input's 1×1 or 3×3 convolution with its kernel. Other forms pay only under `jax.grad`."""
+    return functools.reduce(jnp.add, map(_direct, inputs, kernels))
+
+
+convolve.defvjp(functools.partial(jax.vjp, _for_training), lambda pull_back, gradient: pull_back(gradient))
