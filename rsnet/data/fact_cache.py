@@ -18,6 +18,8 @@ from typing import Any
 import numpy as np
 import PIL
 
+from rsnet.runtime import files
+
 _FOLDERS = 256
 _ENTRIES_PER_FOLDER = 512  # Each sample has two entries, of a few kilobytes together.
 
@@ -30,8 +32,7 @@ def remember(key: str, make: Callable[[], Any]) -> Any:
         make: Computes the result. Its tuples come back as lists, also the first time.
     """
     name = hashlib.sha256(f"{code_version()} {key}".encode()).hexdigest()
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    path = os.path.join(home, "rsnet", "facts", str(int(name[:8], 16) % _FOLDERS), name[8:40])
+    path = os.path.join(files.cache_folder("facts"), str(int(name[:8], 16) % _FOLDERS), name[8:40])
     content = _read(path, name)
     if content is None:
         content = json.dumps(make(), default=_encode_array).encode()

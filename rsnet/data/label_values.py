@@ -71,8 +71,9 @@ class Runs:
             raise RsnetError(f"{name}: holds NaN, infinite or impossibly large values")
         codes, indices = (_to_codes(firsts), {}) if decoded.palette is None else _look_up(firsts[:, 0], decoded.palette)
         distinct, run_values = np.unique(codes, return_inverse=True)
-        top = distinct[distinct < _COLOUR_CODES].max(initial=0)
-        unit = 257 if top > 255 else 1 / 255 if pixels.dtype.kind == "f" and top <= 1 else 1
+        brightest = distinct[distinct < _COLOUR_CODES].max(initial=0)
+        whites = (1, 255, 65535) if pixels.dtype.kind == "f" else (255, 65535)
+        unit = next((white for white in whites if brightest <= white), 65535) / 255
         lengths = np.diff(starts, append=len(flat) // channels)
         return cls(pixels.shape[:2], distinct, run_values, lengths, indices, decoded.is_lossy, unit)
 
@@ -118,6 +119,7 @@ class Runs:
         ground = self.counts.argmax()
         top = np.abs(self.brightness - self.brightness[ground]).argmax()
         ranks = self.paint(np.arange(len(self.codes), dtype=np.min_scalar_type(len(self.codes))))
+        # Pairs of neighbours are inner if neither is background, and outer if one is. Direct ones skip all blends.
         totals = np.zeros(4, int)
         for first, second in ((ranks[1:], ranks[:-1]), (ranks[:, 1:], ranks[:, :-1])):
             on_ground, on_top, differs = (first == ground) | (second == ground), first == top, first != second
@@ -144,10 +146,17 @@ def parse(decoded: Decoded, name: object) -> Runs | Planes:
         return Planes(decoded.class_names, pixels)
     channels = np.atleast_3d(pixels).shape[2]
     if pixels.dtype == bool:
-        is_picture = channels == 1 or (channels == 3 and (pixels == pixels[..., :1]).all())
+        is_picture = channels == 1 or (channels == 3 and pixels.any() and (pixels == pixels[..., :1]).all())
     else:
         is_picture = channels in (1, 3, 4) or (channels == 2 and pixels.max() > 1)
-    return Runs.of(decoded, name) if is_picture else Planes(tuple(map(str, range(channels))), pixels > pixels.max() / 2)
+    if is_picture:
+        return Runs.of(decoded, name)
+    masks = pixels > max(pixels.max(), 1) / 2
+    if not (pixels == masks * pixels.max()).all():
+        raise RsnetError(f"{name}: has {channels} channels of many values; a label has one, or a mask for each class")
+    if (masks.sum(axis=2) == 1).all():  # One-hot channels include the background, and are class numbers in disguise.
+        return Runs.of(Decoded(masks.argmax(axis=2)), name)
+    return Planes(tuple(map(str, range(channels))), masks)
 
 
 def survey(decoded: Decoded, name: object) -> Contents:

@@ -292,6 +292,14 @@ def test_named_classes():
         assert not meaning.read(empty).any.any()
 
 
+def test_an_array_may_have_a_channel_for_each_class():
+    planes, options = np.stack([MASK, label(1), label(2)]), DataOptions(classes={"a": 0, "b": 1, "c": 2})
+    for array in (planes, np.moveaxis(planes, 0, 2)):
+        np.testing.assert_array_equal(labels.read_array(array, options).masks, planes)
+        assert not labels.read_array(array & False, options).any.any()
+    np.testing.assert_array_equal(labels.read_array(np.stack([~MASK, MASK]) * 1.0).any, MASK)
+
+
 @pytest.mark.parametrize("array", [MASK, ~MASK, GREY, MASK * 1.0, MASK[None], MASK[..., None] * np.int64(7)])
 def test_in_an_array_the_higher_value_is_the_foreground(array):
     np.testing.assert_array_equal(labels.read_array(array).any, np.squeeze(array) > 0)

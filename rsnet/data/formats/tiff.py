@@ -56,11 +56,10 @@ def _area(series: Any) -> int:
 
 def _read_series(series: Any, file_size: int, name: object) -> np.ndarray:
     """The series as (h, w) or (h, w, channels). Depth, time and unnamed pages are not channels."""
-    axes, shape = zip(
-        *[(a, n) for a, n in zip(series.axes, series.shape, strict=True) if n > 1 or a in "YX"], strict=True
-    )
-    if axes == ("Q", "Y", "X") and shape[2] < min(shape[:2]) and shape[2] <= 16:
-        axes = ("Y", "X", "C")  # tifffile writes an array (h, w, 5) as h narrow pages, unless it is told otherwise.
+    kept = [place for place, axis in enumerate(series.axes) if series.shape[place] > 1 or axis in "YX"]
+    axes, shape = "".join(series.axes[place] for place in kept), [series.shape[place] for place in kept]
+    if axes == "QYX" and shape[2] < min(shape[:2]) and shape[2] <= 16:
+        axes = "YXC"  # tifffile writes an array (h, w, 5) as h narrow pages, unless it is told otherwise.
     if len(axes) > 3 or not set(axes) <= set("YXCSE"):
         advice = "save each as its own file or, if they are channels, as an OME or ImageJ TIFF with the axes CYX"
         raise RsnetError(f"{name}: has several pages; {advice}")
