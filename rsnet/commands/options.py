@@ -43,12 +43,6 @@ def add_model_options(parser: Parser) -> None:
     )
 
 
-def add_table_options(parser: Parser, foreground: str | None = "") -> None:
-    add_json_option(parser)
-    add_foreground_option(parser, foreground)
-    add_width_options(parser)
-
-
 def add_width_options(parser: Parser) -> None:
     """Adds the options of a table by width. `widths` reads the bins."""
     parser.add_argument("--out", help="a folder for the CSV and the pictures")

@@ -1,24 +1,22 @@
 """Photos: from decoded pixels to what a data set holds and a model takes, and back to picture files."""
 
 import io
-from collections.abc import Iterable
 
 import numpy as np
 from etils import epath
 from jaxtyping import Shaped, UInt, UInt8, UInt16
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 from rsnet.data.formats import EXTENSIONS, decode
 from rsnet.data.formats.arrays import from_array
 from rsnet.data.formats.decoded import Decoded, check_size, orient
-from rsnet.errors import RsnetError, raise_all
+from rsnet.errors import RsnetError
 from rsnet.runtime import files
 
 __all__ = ["EXTENSIONS", "Decoded", "check_size", "decode", "from_array", "orient"]
 
 Photo = UInt[np.ndarray, "h w channels"]  # uint8 or uint16.
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_MARK = "written by rsnet"
 _SAMPLED_PIXELS = 250_000
 
 
@@ -140,28 +138,12 @@ def encode(pixels: Shaped[np.ndarray, "h w *channels"] | Image.Image, suffix: st
         pixels = Image.fromarray(pixels * np.uint8(255) if pixels.dtype == bool else pixels)
     encoded = io.BytesIO()
     if suffix == ".jpg":
-        pixels.save(encoded, "JPEG", quality=92, subsampling=0, comment=_MARK)
+        pixels.save(encoded, "JPEG", quality=92, subsampling=0)
     else:
-        text = PngImagePlugin.PngInfo()
-        text.add_text("Software", _MARK)
-        pixels.save(encoded, "PNG", compress_level=1, pnginfo=text)
+        pixels.save(encoded, "PNG", compress_level=1)
     return encoded.getvalue()
 
 
 def write_image(path: epath.Path, pixels: Shaped[np.ndarray, "h w *channels"] | Image.Image) -> None:
     """Writes into a folder of rsnet's own. Results in a user's folder go through `runtime.outputs`."""
     files.write_bytes(path, encode(pixels, path.suffix))
-
-
-def refuse_to_replace(outputs: Iterable[epath.Path], inputs: Iterable[epath.Path]) -> None:
-    """Outputs may replace only earlier outputs. `x_mask.png` could as well be someone's label."""
-
-    def is_earlier_output(path: epath.Path) -> bool:
-        with path.open("rb") as file:
-            return _MARK.encode() in file.read(128)  # type: ignore[operator]
-
-    protected = {path.resolve() for path in inputs}
-    taken = [path for path in outputs if path.exists() and (path.resolve() in protected or not is_earlier_output(path))]
-    raise_all(
-        [f"{path}: is an input or was not written by rsnet, so it is kept; choose another --out" for path in taken]
-    )
