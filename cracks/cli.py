@@ -7,7 +7,7 @@ from typing import Any
 import cracks
 from rsnet.commands import options, train
 from rsnet.commands.printing import print_json, print_table
-from rsnet.commands.program import Arguments, Program
+from rsnet.commands.program import Arguments, Program, add_cluster_options
 
 
 def _demo(args: Arguments) -> None:
@@ -19,7 +19,7 @@ def _demo(args: Arguments) -> None:
 
 def _stages(args: Arguments) -> None:
     """Give each image's severity, and the stage table."""
-    found = cracks.stages(args.data, args.foreground)
+    found = cracks.stages(options.data_source(args), **options.reading_options(args))
     if args.json:
         print_json(found)
     else:
@@ -35,20 +35,23 @@ def _train(args: Arguments) -> None:
 
 def _grow(args: Arguments) -> None:
     """Show one crack through its stages."""
-    given = {"model": args.model, "seed": args.seed, "foreground": args.foreground}
+    given = options.pick(args, "model", "seed", "foreground")
     _print_stages(cracks.grow_file(args.image, args.mask, args.stage, args.out, **given))
 
 
 def _synthesize(args: Arguments) -> None:
     """Grow every crack of a data set into a new data set."""
-    given = {name: getattr(args, name) for name in ("model", "split", "copies", "seed", "foreground")}
-    statuses = collections.Counter(row["status"] for row in cracks.synthesize(args.data, args.stage, args.out, **given))
+    given = options.pick(args, "model", "split", "copies", "seed") | options.reading_options(args)
+    statuses = collections.Counter(
+        row["status"] for row in cracks.synthesize(options.data_source(args), args.stage, args.out, **given)
+    )
     print(f"{args.out}: " + ", ".join(f"{count} {status}" for status, count in statuses.items()))
 
 
 def _quality(args: Arguments) -> None:
     """Compare grown cracks with real ones and with dilation."""
-    found = cracks.quality(args.data, model=args.model, split=args.split, seed=args.seed, foreground=args.foreground)
+    given = options.pick(args, "model", "split", "seed") | options.reading_options(args)
+    found = cracks.quality(options.data_source(args), **given)
     if args.json:
         print_json(found)
     else:
@@ -64,7 +67,8 @@ def _segment(args: Arguments) -> None:
 
 def _evaluate(args: Arguments) -> None:
     """Score a segmenter by severity stage."""
-    found = cracks.evaluate(args.model, args.data, args.split, args.foreground)
+    given = options.pick(args, "trust_code") | options.reading_options(args)
+    found = cracks.evaluate(args.model, options.data_source(args), args.split, **given)
     if args.json:
         print_json(found)
     else:
@@ -94,13 +98,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     train.add_run_options(program.add("segment", _segment), "cracks/grown")
     evaluate = program.add("evaluate", _evaluate)
     evaluate.add_argument("model", help="a run directory, a bundle or a shipped name")
-    evaluate.add_argument("--data", required=True, help=options.DATA_HELP)
-    options.add_foreground_option(evaluate, None)
+    options.add_data_options(evaluate)
+    options.add_reading_options(evaluate)
+    options.add_trust_option(evaluate)
     train.add_sweep_options(program.add("study", _study), "studies/augmentation")
     grow.add_argument("image")
     grow.add_argument("mask")
     for parser in (stages, synthesize, quality):
-        parser.add_argument("data", help=options.DATA_HELP)
+        options.add_data_options(parser, positional=True)
+        parser.add_argument("--line-width", type=float, metavar="PX", help="the width of an annotation's polylines")
+        parser.add_argument("--skip-unlabelled", action="store_true", help="leave out unlabelled images")
+    add_cluster_options(synthesize)
     for parser in (grow, synthesize):
         parser.add_argument("--stage", type=int, default=3, choices=(2, 3), help="the stage to grow to (default: 3)")
         parser.add_argument("--out", required=True, help="the folder to write to")

@@ -16,7 +16,7 @@ from cracks.growth.thicken import METHODS, grow_mask
 from cracks.render.painting import paint
 from cracks.severity import STAGES, Severity, Stages, measure_severity
 from rsnet.data import images, masks
-from rsnet.data.dataset import align
+from rsnet.data.alignment import align
 from rsnet.errors import RsnetError, unknown
 from rsnet.inference import bundle
 from rsnet.inference.model import compute_dtype

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from rsnet import ops
-from rsnet.data.dataset import Dataset
+from rsnet.data.dataset import Dataset, DataSource, open_dataset
 from rsnet.data.masks import Mask
 from rsnet.data.options import DataOptions
 from rsnet.errors import RsnetError
@@ -106,10 +106,24 @@ def measure_set(dataset: Dataset, indices: Sequence[int]) -> list[Severity]:
     return files.map_all(lambda index: measure_severity(dataset[index].label), indices)
 
 
-def stages(data: files.PathLike, foreground: str = "") -> dict[str, Any]:
-    """Each image's severity and stage, and the stage table. Stages are fitted on the training images."""
+def open_cracks(data: DataSource, foreground: str = "", **reading: Any) -> Dataset:
+    """Opens a set of crack photos, which have no field of view. `reading` holds further fields of `DataOptions`."""
+    return open_dataset(data, DataOptions(fundus="no", foreground=foreground, **reading))
+
+
+def stages(data: DataSource, foreground: str = "", **reading: Any) -> dict[str, Any]:
+    """Measures how severe each crack of a data set is.
+
+    Args:
+        data: The data set.
+        foreground: Which label values are cracks, where that is ambiguous.
+        **reading: `line_width` and `skip_unlabelled`, as in a config's `data` section.
+
+    Returns:
+        `images`, with each image's severity and stage, and `stages`, the table that was fitted on the training images.
+    """
     compile_cache.enable()
-    dataset = Dataset(data, DataOptions("no", foreground))
+    dataset = open_cracks(data, foreground, **reading)
     severities = measure_set(dataset, range(len(dataset)))
     fitted = Stages.fit([severities[index] for index in training_indices(dataset) or range(len(dataset))])
     rows: list[dict[str, Any]] = [

@@ -1,5 +1,6 @@
 """Grows cracks from files, into files."""
 
+import itertools
 from typing import Any
 
 from etils import epath
@@ -7,9 +8,11 @@ from tqdm import tqdm
 
 from cracks.grower import Grower, Grown, check_request, load_grower
 from cracks.render import sheets
-from cracks.severity import select
-from rsnet.data import images, naming
-from rsnet.data.dataset import Dataset, read_example
+from cracks.severity import open_cracks, select
+from rsnet import parallel
+from rsnet.data import images, naming, provenance
+from rsnet.data.dataset import DataSource
+from rsnet.data.examples import read_example
 from rsnet.data.options import DataOptions
 from rsnet.data.samples import Sample
 from rsnet.errors import RsnetError
@@ -47,7 +50,20 @@ def grow_file(
     seed: int = 0,
     foreground: str = "",
 ) -> list[dict[str, Any]]:
-    """Writes the photo and mask of each stage up to `stage`, and a strip of them all. Returns a row per stage."""
+    """Grows one crack from files, and writes each stage's photo and mask and a strip of them all.
+
+    Args:
+        image: The photo's file.
+        mask: Its label's file.
+        stage: The last stage, 2 or 3.
+        out: The folder to write to.
+        model: A grower, its run directory or its file. The default is the shipped one.
+        seed: Decides the crack, as in `Grower.grow`.
+        foreground: Which label values are cracks, where that is ambiguous.
+
+    Returns:
+        A row per stage, with its file, status and severities.
+    """
     check_request(stage)
     _check_seed(seed)
     photo_path, mask_path, folder = epath.Path(image), epath.Path(mask), epath.Path(out)
@@ -70,7 +86,7 @@ def grow_file(
 
 
 def synthesize(
-    data: files.PathLike,
+    data: DataSource,
     stage: int,
     out: files.PathLike,
     *,
@@ -78,19 +94,32 @@ def synthesize(
     split: str = "train",
     copies: int = 1,
     seed: int = 0,
-    foreground: str = "",
+    **reading: Any,
 ) -> list[dict[str, Any]]:
-    """Writes `images/`, `masks/` and `manifest.csv`, and returns the manifest's rows.
+    """Grows every crack of a data set into a new data set. Several hosts share the work.
 
     Every source is written: one that cannot grow is copied once, and its row says why. Each row keeps its source's
     split and subject, so training on the result cannot leak across them.
+
+    Args:
+        data: The data set.
+        stage: The stage to grow to, 2 or 3.
+        out: An empty folder, which gets `images/`, `masks/` and `manifest.csv`.
+        model: A grower, its run directory or its file. The default is the shipped one.
+        split: The images to grow: `train`, `val`, `test` or `all`.
+        copies: How many different cracks to grow from each source.
+        seed: Decides the cracks.
+        **reading: `foreground`, `line_width` and `skip_unlabelled`, as in a config's `data` section.
+
+    Returns:
+        The manifest's rows.
     """
     check_request(stage)
     _check_seed(seed)
     folder = epath.Path(out)
-    if folder.exists() and any(folder.iterdir()):
+    if parallel.on_lead(lambda: files.names_in(folder)):
         raise RsnetError(f"{folder} is not empty; choose another --out")
-    dataset, grower = Dataset(data, DataOptions("no", foreground)), load_grower(model)
+    dataset, grower = open_cracks(data, **reading), load_grower(model)
     indices = select(dataset, split)
     if copies < 1:
         raise RsnetError(f"copies must be at least 1, not {copies}")
@@ -111,7 +140,7 @@ def synthesize(
             images.write_image(folder / paths["mask"], grown.mask)
             origin = {
                 "split": sample.split,
-                "group": sample.group or sample.name,
+                "group": provenance.group_for_copies(dataset, index),
                 "source": sample.name,
                 "seed": " ".join(map(str, own_seed)),
             }
@@ -120,7 +149,8 @@ def synthesize(
                 break
         return rows
 
-    jobs = tqdm(list(zip(indices, stems, strict=True)), unit="source", disable=None, leave=False)
-    manifest = [row for rows in files.map_all(grow_source, jobs) for row in rows]
-    files.write_bytes(folder / "manifest.csv", to_csv(manifest))
+    jobs = parallel.process_share(list(zip(indices, stems, strict=True)))
+    own = zip(jobs, files.map_all(grow_source, tqdm(jobs, unit="source", disable=None, leave=False)), strict=True)
+    manifest = [row for _, rows in sorted(itertools.chain(*parallel.gather(list(own)))) for row in rows]
+    parallel.on_lead(lambda: files.write_bytes(folder / "manifest.csv", to_csv(manifest)))
     return manifest

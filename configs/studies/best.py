@@ -14,6 +14,7 @@ from rsnet.configs.vessels import best
 def get_config() -> ConfigDict:
     config = study.get_config()
     config.run = best.get_config()
+    config.run.input.contrast = "spread"  # As in the resolution study.
     config.run.train.update(steps=3000, validations=2)
     config.sets, config.baseline = resolution.get_config().sets, "R1"
     config.arms = {"best": {}}

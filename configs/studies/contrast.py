@@ -1,6 +1,6 @@
 """Compares local contrast with the photo's own spread, on folds of the training images.
 
-    rsnet sweep --config studies/contrast --data CHASE_DB1 --workdir runs/contrast
+rsnet sweep --config studies/contrast --data CHASE_DB1 --workdir runs/contrast
 """
 
 from ml_collections import ConfigDict

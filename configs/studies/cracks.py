@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
     config = study.get_config()
     config.sets, config.folds, config.baseline = ("DeepCrack",), 2, "base"
     config.run = run = segment.get_config()
+    run.input.contrast = "brightness"
     run.data.update(fold_train_only=True, val_fraction=0.0)
     run.train.update(steps=2000, batch=8, crop=128, learning_rate=8e-3, validations=1)
     run.eval.update(flips=False, tune_threshold=False)

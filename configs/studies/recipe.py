@@ -13,7 +13,8 @@ def get_config() -> ConfigDict:
     config = study.get_config()
     config.sets, config.folds, config.baseline = ("CHASE_DB1", "HRF"), 2, "base"
     run = config.run
-    run.input.mode, run.eval.tune_threshold = "fold", False
+    run.input.update(mode="fold", contrast="spread")
+    run.eval.tune_threshold = False
     run.data.update(fold_train_only=True, val_fraction=0.0)
     run.model.widths = (32, 32, 64, 64)
     run.augment.update(rotate=True, zoom=1.4, colour=0.4, noise=0.0)

@@ -13,6 +13,7 @@ from rsnet.configs.vessels import compact
 def get_config() -> ConfigDict:
     config = best.get_config()
     config.run = compact.get_config()
+    config.run.input.contrast = "spread"  # As in the resolution study.
     config.run.train.update(steps=6000, validations=2)
     config.sets, config.arms = ("STARE",), {"compact": {}}
     return config

@@ -2,7 +2,7 @@
 
     rsnet train --config vessels/paper --data CHASE_DB1 --workdir runs/paper
 
-The paper gives the network's size and depth. The widths, crops and schedule are our choices.
+The paper gives the network's size and depth. The widths, standardisation, crops and schedule are our choices.
 """
 
 from ml_collections import ConfigDict
@@ -11,6 +11,7 @@ from rsnet.configs import base
 
 def get_config() -> ConfigDict:
     config = base.get_config()
+    config.input.contrast = "spread"
     config.train.batch = 16
     config.eval.tune_threshold = False
     return config

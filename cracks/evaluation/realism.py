@@ -13,12 +13,11 @@ from scipy import ndimage, spatial, stats
 
 from cracks.gan.layers import Discriminator
 from cracks.grower import METHODS, load_grower
-from cracks.severity import STAGES, measure_set, measure_severity, select, training_indices
+from cracks.severity import STAGES, measure_set, measure_severity, open_cracks, select, training_indices
 from cracks.synthesis import GrowerSource
-from rsnet.data import splits
-from rsnet.data.dataset import Dataset
+from rsnet.data import images, splits
+from rsnet.data.dataset import DataSource
 from rsnet.data.masks import Mask, outline_length
-from rsnet.data.options import DataOptions
 from rsnet.models.fused import accelerated
 from rsnet.models.weights import initialise
 from rsnet.morphometry.centreline import trace
@@ -64,10 +63,21 @@ def _summary(shapes: list[dict[str, float]]) -> dict[str, Any]:
 
 
 def quality(
-    data: files.PathLike, *, model: GrowerSource = None, split: str = "test", seed: int = 0, foreground: str = ""
+    data: DataSource, *, model: GrowerSource = None, split: str = "test", seed: int = 0, **reading: Any
 ) -> dict[str, Any]:
-    """Grows the sources of `split` through each transition, with each method. Real masks are the training split's."""
-    grower, dataset = load_grower(model), Dataset(data, DataOptions("no", foreground))
+    """Compares grown cracks with real ones, for each transition between stages and each method.
+
+    Args:
+        data: The data set. Its training split gives the real masks.
+        model: A grower, its run directory or its file. The default is the shipped one.
+        split: The images to grow.
+        seed: Decides the cracks, and the classifier's folds.
+        **reading: `foreground`, `line_width` and `skip_unlabelled`, as in a config's `data` section.
+
+    Returns:
+        `masks`, with the shape statistics, and `photos`, with a classifier's AUC for painted against real patches.
+    """
+    grower, dataset = load_grower(model), open_cracks(data, **reading)
     stage_of = [grower.stages.stage(found) for found in measure_set(dataset, range(len(dataset)))]
     chosen, subject = select(dataset, split), splits.subjects(dataset)
     masks, photos = [], []
@@ -107,7 +117,10 @@ def quality(
             )
             peers = [index for index in chosen if stage_of[index] == later]
             if method == "full" and peers:
-                genuine = [_patches(example.photo, example.label) for example in map(dataset.__getitem__, peers)]
+                genuine = [
+                    _patches(images.conform(example.photo), example.label)
+                    for example in map(dataset.__getitem__, peers)
+                ]
                 groups = [subject[index] for index in (*peers, *(index for index, _ in jobs))]
                 photos.append(start | {"classifier_auc": classifier_auc(genuine, painted, groups, seed)})
     return files.stamp("quality", {"split": split, "masks": masks, "photos": photos})

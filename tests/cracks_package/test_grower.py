@@ -10,7 +10,9 @@ import cracks
 import rsnet
 from cracks.cli import main
 from cracks.demo import draw_crack
+from rsnet.data import provenance
 from rsnet.data.dataset import Dataset
+from rsnet.data.splits import Split
 
 SHAPE = (250, 380)
 PHOTO, MASK = draw_crack(0, SHAPE)
@@ -77,11 +79,12 @@ def test_synthesize_writes_a_data_set_that_keeps_every_source_and_its_split(cli,
     }
     dataset = Dataset(tmp_path)
     for index, row in enumerate(rows):
-        assert (dataset.samples[index].split, dataset.samples[index].group) == (
-            row["source"].split("/")[0],
-            row["source"],
-        )
+        assert dataset.samples[index].split == row["source"].split("/")[0]
         assert dataset[index].label.mean() == pytest.approx(float(row["achieved_saturation"]), abs=1e-6)
+    sources = Dataset(crack_set)
+    learnt = provenance.seen_images(provenance.describe_split(dataset, Split([0], [], [])))
+    recognised = provenance.recognise(sources, provenance.learnt_from(learnt))
+    assert rows[0]["source"] in [sources.samples[index].name for index in recognised]
     assert "is not empty" in cli("synthesize", crack_set, "--out", tmp_path, main=main)[2]
 
 
