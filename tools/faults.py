@@ -3,7 +3,7 @@
     python tools/faults.py --trials 100 --hosts 2 --folder faults
 
 Each trial repeats the command with one fault: SIGKILL, SIGTERM or an error; in start-up, a step, a save or a
-validation; in one host only. Every host must then end soon, with the right status and message. Whenever the run gets
+validation; in one host or in all. Every host must then end soon, with the right status and message. Whenever the run gets
 to its end, its weights must equal those of an undisturbed run, and a new run begins.
 
 The folder keeps the run and a line per trial, so the same command goes on after a stop.
@@ -57,16 +57,16 @@ _CONFIG = {
 
 @dataclasses.dataclass(frozen=True)
 class Fault:
-    """Something that happens to one host, a `share` of the way through the first time that it enters a phase."""
+    """Something that happens to a host, a `share` of the way through the first time that it enters a phase."""
 
     kind: str
     phase: str
-    host: int = 0
+    host: int | None = 0  # None is every host.
     share: float = 0.0
 
     def __call__(self, host: int) -> None:
         """Arms the fault, in the process of `host`."""
-        if host != self.host:
+        if self.host not in (host, None):
             return
         beginning, end, seconds = PHASES[self.phase]
         begun, ended = threading.Event(), threading.Event()
@@ -123,7 +123,9 @@ def _wrap(
 
 def _draw_fault(chance: random.Random, host_count: int) -> Fault:
     phase = chance.choice(list(PHASES))
-    host = 0 if phase == "save" else chance.randrange(host_count)  # Only the lead saves.
+    host = (
+        0 if phase == "save" else chance.choice([*range(host_count), *range(host_count), None])
+    )  # Only the lead saves.
     return Fault(chance.choice(KINDS), phase, host, chance.random())
 
 

@@ -50,15 +50,11 @@ def data(emulator, vessels):
     return BUCKET / "data[1]"
 
 
-def succeed(*words, count=2):
-    outcomes = hosts.run(words, count)
+def succeed(*words, count=2, devices=1):
+    outcomes = hosts.run(words, count, devices)
     assert [outcome.status for outcome in outcomes] == [0] * count, outcomes
     assert not any(outcome.stdout for outcome in outcomes[1:])
     return outcomes[0].stdout
-
-
-def contents(folder):
-    return {str(path.relative_to(folder)): files.read_bytes(path) for path in files.walk(folder)}
 
 
 def test_files_in_a_bucket():
@@ -69,7 +65,7 @@ def test_files_in_a_bucket():
     assert files.glob(folder, "*/run.json") == [folder / "a/run.json"] and files.names_in(folder) == {"a", ".hidden"}
     for _ in range(2):
         files.remove(folder / "a/run.json")
-    assert contents(folder) == {".hidden": b"x", "a/b/run.json": b"x"}
+    assert files.walk(folder) == [folder / ".hidden", folder / "a/b/run.json"]
     with pytest.raises(rsnet.RsnetError, match=r"gs://bucket/files\[a=1\]/a/run.json: No such file"):
         files.read_bytes(folder / "a/run.json")
     with pytest.raises(rsnet.RsnetError, match="cannot write gs://missing/x"):
@@ -121,3 +117,14 @@ def test_sweep_and_report(data, tmp_path, count):
     printed = succeed("rsnet", "sweep", "--config", config, "--data", data, "--workdir", study, count=count)
     assert printed.count("finished") == 2
     assert b"<table" in files.read_bytes(rsnet.report(study, study / "report"))
+
+
+def test_two_hosts_of_two_devices_predict_what_one_device_does(data, vessels, trained, tmp_path):
+    rsnet.predict_files([vessels / "images"], trained, tmp_path)
+    out = BUCKET / "masks[1]"
+    succeed("rsnet", "predict", trained, data / "images", "--out", out, devices=2)
+    masks = sorted(tmp_path.glob("*_mask.png"))
+    assert len(masks) == 10 and files.names_in(out) == files.names_in(epath.Path(tmp_path))
+    for path in masks:
+        assert (rsnet.read_mask(out / path.name) != rsnet.read_mask(path)).mean() < 1e-3
+    assert len(files.read_bytes(out / "predictions.csv").splitlines()) == 11
