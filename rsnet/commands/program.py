@@ -65,13 +65,14 @@ class Program:
     def _run_in_cluster(self, arguments: Arguments) -> None:
         from rsnet import cluster, parallel
 
-        with exits.on_sigterm(cluster.end_all), contextlib.ExitStack() as quiet:
+        with exits.on_sigterm(cluster.end_all), open(os.dup(1), "w", errors="backslashreplace") as results:
+            os.dup2(2, 1)  # The libraries behind the collectives print their notes to stdout, where JSON may go.
             cluster.join(arguments.coordinator, arguments.processes, arguments.process)
             try:
-                if not parallel.is_lead():
-                    quiet.enter_context(contextlib.redirect_stdout(io.StringIO()))
-                    _set_up_output(logging.WARNING)
-                arguments.action(arguments)
+                _set_up_output(logging.INFO if parallel.is_lead() else logging.WARNING)
+                with contextlib.redirect_stdout(results if parallel.is_lead() else io.StringIO()):
+                    arguments.action(arguments)
+                results.flush()
                 cluster.finish()
             except BaseException as error:
                 cluster.end_all(*self._describe(error))

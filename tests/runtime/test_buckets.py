@@ -122,7 +122,7 @@ def test_sweep_and_report(data, tmp_path, count):
 def test_two_hosts_of_two_devices_predict_what_one_device_does(data, vessels, trained, tmp_path):
     rsnet.predict_files([vessels / "images"], trained, tmp_path)
     out = BUCKET / "masks[1]"
-    succeed("rsnet", "predict", trained, data / "images", "--out", out, devices=2)
+    succeed("rsnet", "predict", data / "images", "--model", trained, "--out", out, devices=2)
     masks = sorted(tmp_path.glob("*_mask.png"))
     assert len(masks) == 10 and files.names_in(out) == files.names_in(epath.Path(tmp_path))
     for path in masks:
