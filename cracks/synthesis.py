@@ -125,14 +125,15 @@ def synthesize(
         raise RsnetError(f"copies must be at least 1, not {copies}")
     stems = naming.output_stems([dataset.samples[index].name for index in indices])
 
-    def grow_source(job: tuple[int, str]) -> list[dict[str, Any]]:
-        (index, stem), rows = job, []
+    def grow_source(job: tuple[int, tuple[int, str]]) -> list[dict[str, Any]]:
+        (number, (index, stem)), rows = job, []
         sample, example = dataset.samples[index], dataset[index]
         for copy in range(copies):
             # By content, so that a source gives the same crack whatever else is in the set.
             own_seed = (seed, copy, int(dataset.facts[index].digest[:8], 16))
             try:
-                grown = grower.grow(example.photo, example.label, stage, own_seed)
+                with parallel.on_device(number):
+                    grown = grower.grow(example.photo, example.label, stage, own_seed)
             except RsnetError as error:
                 raise RsnetError(f"{sample.image}: {error}") from error
             paths = {role: f"{role}s/{stem}_s{stage}c{copy}.png" for role in ("image", "mask")}
@@ -150,7 +151,8 @@ def synthesize(
         return rows
 
     jobs = parallel.process_share(list(zip(indices, stems, strict=True)))
-    own = zip(jobs, files.map_all(grow_source, tqdm(jobs, unit="source", disable=None, leave=False)), strict=True)
+    progress = tqdm(jobs, unit="source", disable=None, leave=False)
+    own = zip(jobs, files.map_all(grow_source, enumerate(progress)), strict=True)
     manifest = [row for _, rows in sorted(itertools.chain(*parallel.gather(list(own)))) for row in rows]
     parallel.on_lead(lambda: files.write_bytes(folder / "manifest.csv", to_csv(manifest)))
     return manifest
