@@ -20,9 +20,19 @@ from rsnet.errors import RsnetError, unknown
 _config_folders: list[str] = []
 
 
-def look_in(folder: pathlib.Path) -> None:
-    """Lets `find` import from a config file's folder."""
-    _config_folders.insert(0, str(folder.absolute()))
+@contextlib.contextmanager
+def importing_from(folder: pathlib.Path) -> Iterator[None]:
+    """Lets a config file import its neighbours while it runs, and lets `find` import them afterwards."""
+    entry = str(folder.absolute())
+    _config_folders.insert(0, entry)
+    is_new = entry not in sys.path
+    if is_new:
+        sys.path.append(entry)
+    try:
+        yield
+    finally:
+        if is_new:
+            sys.path.remove(entry)
 
 
 def find(name: str, what: str, built_in: Mapping[str, str] | None = None) -> Any:
