@@ -17,22 +17,11 @@ from ml_collections import FrozenConfigDict
 
 from rsnet.errors import RsnetError, unknown
 
-_config_folders: list[str] = []
 
-
-@contextlib.contextmanager
-def importing_from(folder: pathlib.Path) -> Iterator[None]:
-    """Lets a config file import its neighbours while it runs, and lets `find` import them afterwards."""
-    entry = str(folder.absolute())
-    _config_folders.insert(0, entry)
-    is_new = entry not in sys.path
-    if is_new:
+def look_in(folder: pathlib.Path) -> None:
+    """Makes a folder's modules importable. It joins the path at the end, so it can shadow no installed module."""
+    if (entry := str(folder.absolute())) not in sys.path:
         sys.path.append(entry)
-    try:
-        yield
-    finally:
-        if is_new:
-            sys.path.remove(entry)
 
 
 def find(name: str, what: str, built_in: Mapping[str, str] | None = None) -> Any:
@@ -59,14 +48,11 @@ def find(name: str, what: str, built_in: Mapping[str, str] | None = None) -> Any
 
 
 def _make_importable(package: str) -> None:
-    """Only a folder that holds the named package joins the path, and at its end, so it can shadow nothing."""
+    """The working directory joins the path only if a package that is found nowhere else lies there."""
     if package in sys.modules or importlib.util.find_spec(package):
         return
-    importlib.invalidate_caches()
-    for folder in (*_config_folders, str(pathlib.Path.cwd())):
-        if importlib.machinery.PathFinder.find_spec(package, [folder]):
-            sys.path.append(folder)
-            return
+    if importlib.machinery.PathFinder.find_spec(package, [str(pathlib.Path.cwd())]):
+        look_in(pathlib.Path.cwd())
 
 
 @dataclasses.dataclass(frozen=True)

@@ -109,9 +109,10 @@ def parse(source: ConfigSource) -> ConfigDict:
     path = _shipped_folder() / f"{name}.py" if is_shipped else pathlib.Path(name)
     if not path.is_file():
         raise unknown("config or file", name, shipped_names())
+    if not is_shipped:
+        plugins.look_in(path.parent)
     try:
-        with contextlib.nullcontext() if is_shipped else plugins.importing_from(path.parent):
-            config = runpy.run_path(str(path))["get_config"]()
+        config = runpy.run_path(str(path))["get_config"]()
     except Exception as error:
         reason = f"{type(error).__name__}: {' '.join(str(error).split())}"
         raise RsnetError(f"{path}: get_config() must return a ConfigDict; got {reason}") from error

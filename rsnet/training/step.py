@@ -36,8 +36,7 @@ class SegmentationStep:
     def __call__(self, state: PyTree, batch: Crop) -> tuple[PyTree, dict[str, Array]]:
         """The next state, and the values to log."""
         key = jax.random.key(state["seed"])
-        device = jax.lax.axis_index(parallel.AXIS) if parallel.device_count() > 1 else 0
-        for number in (_DROPOUT_STREAM, state["optimizer"]["step"], device):
+        for number in (_DROPOUT_STREAM, state["optimizer"]["step"], parallel.device_index()):
             key = jax.random.fold_in(key, number)
 
         def loss_of(params: PyTree) -> tuple[Array, tuple[dict[str, Array], PyTree]]:
