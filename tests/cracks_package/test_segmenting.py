@@ -1,9 +1,12 @@
 import csv
+import dataclasses
 import json
+import shutil
 
 import jax
 import numpy as np
 import pytest
+from etils import epath
 from helpers import TINY, flags
 from ml_collections import ConfigDict
 from scipy import ndimage
@@ -15,13 +18,15 @@ from cracks.cli import main
 from cracks.demo import draw_crack
 from cracks.severity import Stages
 from rsnet.pipeline.augment import Crop
-from rsnet.runtime import settings
+from rsnet.runtime import checkpoints, settings
 
 SMALL = TINY | {"train.batch": 2, "train.validations": 1, "data.val_fraction": 0, "eval.flips": False}
 SMALL |= {f"generator.model.{name}_widths": (4, 4) for name in ("coarse", "fine", "renderer", "critic")}
 SMALL |= {
     f"generator.train.{name}": value for name, value in {"steps": 4, "batch": 2, "crop": 32, "validations": 1}.items()
 }
+OWN_GENERATOR = SMALL | {"subset.images": 4, "grow.model": "", "grow.targets": "subset"}
+OWN_GENERATOR |= {"generator.train.log_every": 2, "generator.train.save_seconds": 0}
 
 
 def trained_on(run):
@@ -30,9 +35,7 @@ def trained_on(run):
 
 @pytest.fixture(scope="module")
 def studied(crack_set, tmp_path_factory):
-    run = settings.load(
-        "cracks/grown", SMALL | {"subset.images": 4, "grow.model": "", "grow.targets": "subset"}, "cracks/grown"
-    )
+    run = settings.load("cracks/grown", OWN_GENERATOR, "cracks/grown")
     arms = {"plain": {"grow": {"method": "none"}}, "grown": {"grow": {"method": "dilate"}}}
     folder = tmp_path_factory.mktemp("study")
     config = ConfigDict({"run": run, "arms": arms, "folds": 0, "seeds": (0, 1), "baseline": "plain"})
@@ -70,6 +73,29 @@ def test_runs_share_one_generator_that_saw_only_their_subset(studied):
     (generator,) = (studied / "generators").iterdir()
     subsets = [trained_on(run.parent) for run in studied.glob("*/*/*/result.json")]
     assert len(subsets) == 4 and all(subset == trained_on(generator) for subset in subsets) and len(subsets[0]) == 4
+
+
+def test_a_version_1_generator_is_found_and_resumes(studied, crack_set, tmp_path):
+    (original,) = (studied / "generators").iterdir()
+    folder = shutil.copytree(original, tmp_path / "generators/4-images-older")
+    shutil.rmtree(folder / "checkpoints/4")
+    halfway = checkpoints.restore(folder / "checkpoints")
+    shutil.rmtree(folder / "checkpoints")
+
+    def as_version_1(optimizer):
+        schedule = [optimizer["schedule"][name] for name in ("peak", "warmup_steps", "steps")]
+        return optimizer["inner"]["0"] | {"settings": np.float32([*schedule, 0, 0.5])}
+
+    state = {
+        "variables": halfway.state["variables"],
+        "optimizer": as_version_1(halfway.state["optimizer"]),
+        "critics": halfway.state["discriminators"],
+        "critics_optimizer": as_version_1(halfway.state["discriminator_optimizer"]),
+    }
+    checkpoints.save(epath.Path(folder / "checkpoints"), dataclasses.replace(halfway, state=state))
+    cracks.segment("cracks/grown", crack_set, tmp_path, OWN_GENERATOR | {"grow.method": "dilate"})
+    assert halfway.step == 2 and list((tmp_path / "generators").iterdir()) == [folder]
+    jax.tree.map(np.testing.assert_array_equal, *(cracks.load_grower(run).variables for run in (folder, original)))
 
 
 def test_growth_changes_what_a_paired_run_learns(studied):
