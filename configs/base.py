@@ -33,7 +33,8 @@ def get_config() -> ConfigDict:
     inputs.diameter = 0  # Scales each photo until its field of view is this many pixels wide.
     inputs.max_diameter = 0  # With diameter, a field of view between the two keeps its size, and a wider one shrinks.
     inputs.fold = 2  # In fold mode, the side of the pixel block that becomes channels.
-    inputs.contrast = "spread"  # How photos are standardised: spread, brightness or local. See docs/training.md.
+    # How photos are standardised: local, spread or brightness. auto is local for 8-bit photos, and spread for 16-bit.
+    inputs.contrast = "auto"
 
     config.model = model = ConfigDict()
     # unet; attention, a residual UNet with gated skips; sides, which fuses side outputs; or "module:Class".

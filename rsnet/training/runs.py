@@ -66,14 +66,19 @@ def refuse_changes(workdir: Workdir, config: ConfigDict, split: Mapping[str, Any
     if changes:
         more = f"; and {len(changes) - _NAMED_CHANGES} more" if len(changes) > _NAMED_CHANGES else ""
         raise RsnetError(
-            f"{workdir.root} holds a different run ({'; '.join(changes[:_NAMED_CHANGES])}{more}); use a new --workdir"
+            f"{workdir.root} holds a different run ({'; '.join(changes[:_NAMED_CHANGES])}{more}); "
+            "resume it with what it had, or use a new --workdir"
         )
 
 
 def find_changes(workdir: Workdir, config: ConfigDict, split: Mapping[str, Any] | None) -> list[str]:
     """How the config, or else the images, differ from those of the run in `workdir`."""
     stored = files.read_json(workdir.run, "run")["config"]
-    stored["train"].setdefault("optimizer", "adamw")  # Version 1 had no other.
+    if "optimizer" not in stored["train"]:
+        # The run is from release 0.3.0 or earlier. That had only AdamW, and its default contrast was "spread".
+        stored["train"]["optimizer"] = "adamw"
+        if stored.get("input", {}).get("contrast") == "spread" and config.input.contrast == "auto":
+            del stored["input"]["contrast"]
     changes = settings.differences(stored, config)
     if changes or not split or not workdir.split.exists():
         return changes

@@ -12,9 +12,9 @@ from ml_collections import ConfigDict
 
 from rsnet import parallel
 from rsnet.data import provenance
-from rsnet.data.dataset import Cache, Dataset, DataSource, open_dataset
+from rsnet.data.dataset import Dataset, DataSource, open_dataset
 from rsnet.data.options import DataOptions
-from rsnet.data.splits import Split, make_split
+from rsnet.data.splits import Split, keep_stored, make_split
 from rsnet.errors import RsnetError
 from rsnet.evaluation.counting import load_metrics
 from rsnet.evaluation.validation import validate
@@ -90,16 +90,15 @@ def train(
     checked = settings.load(config, overrides, trainer.defaults)
     trainer.check(checked)
     dataset = open_dataset(data, DataOptions.from_config(checked.data))
-    return run_training(trainer, checked, dataset, trainer.split(dataset, checked), Workdir(workdir))[0]
+    folder = Workdir(workdir)
+    split = keep_stored(dataset, trainer.split(dataset, checked), folder.split)
+    return run_training(trainer, checked, dataset, split, folder)[0]
 
 
 def run_training(
-    trainer: Trainer, config: ConfigDict, dataset: Dataset, split: Split, workdir: Workdir, cache: Cache | None = None
+    trainer: Trainer, config: ConfigDict, dataset: Dataset, split: Split, workdir: Workdir, _: object = None
 ) -> tuple[Model, Checkpoint]:
-    """Trains with a checked config, and returns the best model and the last checkpoint.
-
-    `cache` shares prepared images between runs on one data set.
-    """
+    """Trains with a checked config, and returns the best model and the last checkpoint."""
     compile_cache.enable()
     _check_labels(dataset, split)
     parent = _load_parent(config)
@@ -114,9 +113,9 @@ def run_training(
         # A resumed run keeps the spec that it began with, even if today's defaults would give another.
         spec = ModelSpec.from_json(run["design"])
         seen = provenance.seen_images(described, run["inherited"])
-        untrained = Model(spec, [], run["config"], flips=config.eval.flips, seen=seen)
+        untrained = Model(spec, [], run["config"], flips=config.eval.flips, seen=seen, meaning=run.get("meaning"))
         step = SegmentationStep.from_config(spec.architecture, config)
-        pipeline = _make_pipeline(config, dataset, split, spec, step, cache)
+        pipeline = _make_pipeline(config, dataset, split, spec, step)
 
         def first_state() -> PyTree:
             fresh = spec.architecture.initialise(config.seed)
@@ -169,12 +168,12 @@ def _crop_side(config: ConfigDict, spec: ModelSpec) -> int:
 
 
 def _make_pipeline(
-    config: ConfigDict, dataset: Dataset, split: Split, spec: ModelSpec, step: SegmentationStep, cache: Cache | None
+    config: ConfigDict, dataset: Dataset, split: Split, spec: ModelSpec, step: SegmentationStep
 ) -> Pipeline:
     dtype, call = compute_dtype(config.train.precision), loop.steps_per_call(config.train)
     crops = CropSpec(_crop_side(config, spec), spec.architecture.stride, Augmentation(**config.augment), dtype, call)
     mark_thin = bool(config.augment.thin_bias) or step.objective.needs_marks
-    pipeline = Pipeline(dataset, split.train, spec.preprocessing, config, crops, mark_thin, cache)
+    pipeline = Pipeline(dataset, split.train, spec.preprocessing, config, crops, mark_thin)
     sizes = ", ".join(f"{len(indices)} {name}" for name, indices in split._asdict().items())
     storage = "resident" if pipeline.is_resident else "streamed"
     log.info("%s images, %s; %s, %s", sizes, storage, parallel.describe_devices(), dtype)

@@ -61,14 +61,22 @@ def make_spec(
     scale, fold = inputs.scale, parent.architecture.fold if parent else None
     if inputs.mode == "auto":
         scale, fold = suggest_scale_and_fold(dataset, training, fold)
-    preprocessing = Preprocessing(scale, inputs.size, inputs.diameter, inputs.mode == "blur", contrast=inputs.contrast)
+    contrast = inputs.contrast
+    if contrast == "auto":  # 16-bit values often fill only a narrow range, where local contrast would be nearly flat.
+        contrast = "local" if dataset.bits == 8 else "spread"
+    preprocessing = Preprocessing(
+        scale, inputs.size, inputs.diameter, inputs.mode == "blur", contrast=contrast, max_diameter=inputs.max_diameter
+    )
     if parent is None:
         architecture = _make_architecture(config, fold, classes, channels)
     else:
         if channels == 1 and parent.architecture.channels == 3:
             channels = 3  # Grey photos pass as RGB ones, so the first layer need not start anew.
         architecture = dataclasses.replace(parent.architecture, num_classes=classes, channels=channels)
-        preprocessing = parent.preprocessing if config.train.init_input == "parent" else preprocessing
+        if config.train.init_input == "parent":
+            is_same_depth = parent.preprocessing.bits == dataset.bits
+            kept = parent.preprocessing.contrast if is_same_depth else contrast
+            preprocessing = dataclasses.replace(parent.preprocessing, contrast=kept)
     preprocessing = dataclasses.replace(preprocessing, fundus=dataset.is_fundus, channels=channels, bits=dataset.bits)
     return ModelSpec(architecture, preprocessing, dataset.classes)
 

@@ -54,7 +54,7 @@ def test_the_page_works_as_written(project, cli):
     assert len(list(Path("masks").glob("*_mask.png"))) == len(os.listdir("DATA/images"))
     logs = {path.parts[-3]: path.read_text() for path in Path("runs/ablation").rglob("metrics.jsonl")}
     assert "train/boundary" in logs["with"] and "train/boundary" not in logs["without"]
-    status, _, error = cli("predict", "own.rsnet", "DATA/images", "--out", "untrusted")
+    status, _, error = cli("predict", "DATA/images", "--model", "own.rsnet", "--out", "untrusted")
     assert status == 1 and "--trust-code" in error
 
     names = {}

@@ -92,8 +92,8 @@ def test_overlapping_classes_are_learnt_from_16_bit_bands_around_ignored_pixels(
 
     photos, values = map(np.stack, zip(*map(example, range(8)), strict=True))
     values[:, 16:] = 255  # Read as background or as a class, these rows would outvote the others.
-    classes = {"data.classes": {"b": "2,3", "a": "1,3"}, "data.ignore": 255, "input.contrast": "spread"}
-    tuning = {"train.init_from": str(trained), "train.init_input": "config", "train.steps": 150, "train.log_every": 75}
+    classes = {"data.classes": {"b": "2,3", "a": "1,3"}, "data.ignore": 255}
+    tuning = {"train.init_from": str(trained), "train.steps": 150, "train.log_every": 75}
     model = rsnet.train("vessels/fast", (photos, values), tmp_path, TINY | classes | tuning)
     assert model.spec.classes == ("a", "b") and (model.spec.preprocessing.channels, model.spec.preprocessing.bits) == (
         4,
@@ -171,7 +171,11 @@ def test_a_resumed_run_keeps_its_spec_whatever_the_newer_fields_say(tmp_path):
     model = rsnet.train("base", V1 / "data", run, stored | {"input.contrast": "local"})
     assert model.spec == rsnet.load_model(V1 / "run").spec and model.spec.preprocessing.contrast == "spread"
     assert_same_weights(model, rsnet.load_model(V1 / "run"))
-    for change in ({"train.optimizer": "optax:lion"}, {"loss.extra.own.name": "cl_dice"}):
+    record = json.loads((run / "run.json").read_text())
+    record["config"]["input"]["contrast"] = "spread"  # As release 0.3.0 stored its default.
+    (run / "run.json").write_text(json.dumps(record))
+    assert rsnet.train("base", V1 / "data", run, stored).spec == model.spec
+    for change in ({"input.contrast": "local"}, {"train.optimizer": "optax:lion"}, {"loss.extra.own.name": "cl_dice"}):
         with pytest.raises(rsnet.RsnetError, match="holds a different run"):
             rsnet.train("base", V1 / "data", run, stored | change)
 
