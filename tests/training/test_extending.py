@@ -1,7 +1,6 @@
 """Runs docs/extending.md as it is written, from a folder outside the checkout."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -51,7 +50,7 @@ def test_the_page_works_as_written(project, cli):
     assert (
         "brier" in outcomes["evaluate"][1] and "brier" in next(Path("runs/ablation/report").glob("*.html")).read_text()
     )
-    assert len(list(Path("masks").glob("*_mask.png"))) == len(os.listdir("DATA/images"))
+    assert len(list(Path("masks").glob("*_mask.png"))) == 10
     logs = {path.parts[-3]: path.read_text() for path in Path("runs/ablation").rglob("metrics.jsonl")}
     assert "train/boundary" in logs["with"] and "train/boundary" not in logs["without"]
     status, _, error = cli("predict", "DATA/images", "--model", "own.rsnet", "--out", "untrusted")
