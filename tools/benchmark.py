@@ -1,9 +1,10 @@
 """Times rsnet beside its peers on the hardware at hand, and checks that they compute the same thing.
 
-    python tools/benchmark.py --data DATA --out DIR [--only train,ops] [--jobs 8]
+    python tools/benchmark.py --data DATA --out DIR [--only train,ops] [--minutes 9]
 
-DATA holds HRF, CHASE_DB1 and DeepCrack. Each group of contenders lives in its own process, so that peak memory is
-its own. Up to `--jobs` of them compile at once; they are then timed one at a time, with the others waiting.
+DATA holds HRF, CHASE_DB1 and DeepCrack. Each contender runs alone in its own process, with empty compile caches, so
+that its peak memory and its first call are its own. Results are saved after each one. Repeat the command until it
+exits with status 0: it goes on where it stopped. Status 3 means that time ran out, and 1 that a contender failed.
 """
 
 import argparse
@@ -11,9 +12,11 @@ import importlib
 import json
 import os
 import platform
+import shutil
+import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+import time
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -21,60 +24,96 @@ from typing import Any
 from rsnet.commands import tune_process
 
 Row = dict[str, Any]
-Worker = tuple[Any, ...]
+Worker = tuple[Any, ...]  # A function in tools/bench, and its arguments after DATA. It yields rows.
+_OUT_OF_TIME = 3
 
 
 def plan(on_gpu: bool) -> dict[str, list[Worker]]:
-    """For each group of rows, its workers: a function in tools/bench and its arguments."""
+    """The workers of each group of rows."""
     shapes = [(4, 512, 512), (32, 512, 512), (1, 2336, 3504)] if on_gpu else [(4, 256, 256)]
-    expert = ["channels_last+bf16+compile+graph"] if on_gpu else ["channels_last", "channels_last+bf16"]
+    fastest = "channels_last+bf16+compile+graph" if on_gpu else "channels_last+bf16"
+    modes = [fastest, f"{fastest}+max-autotune"] if on_gpu else ["channels_last", fastest]
     sweep = (4000, 32) if on_gpu else (150, 4)  # Steps and batch.
     train: list[Worker] = []
     for shape in shapes:
-        train += [("jax_nets.train", shape), ("torch_nets.train", shape, expert + ["eager"] * (shape == shapes[0]))]
+        train += [("jax_nets.train", shape), *(("torch_nets.train", shape, mode) for mode in modes)]
+    race: list[Worker] = []
+    for seed in range(3):
+        race += [("race.folded", seed), ("race.paper", seed, fastest)]
     return {
-        "train": train,
-        "predict": [("jax_nets.predict",), ("torch_nets.predict", expert)],
-        "generator": [("generator.ours",), ("generator.pytorch", expert)],
-        "sweep": [("sweeps.ours", *sweep), ("sweeps.pytorch", *sweep, expert[-1])],
+        "train": [*train, ("torch_nets.train", shapes[0], "eager")],
+        "predict": [("jax_nets.predict",), *(("torch_nets.predict", mode) for mode in modes)],
+        "generator": [("generator.ours",), *(("generator.pytorch", mode) for mode in modes)],
         "ops": [("image_ops.all_ops",)],
         "walk": [("walks.both",)],
         "pipeline": [("jax_nets.pipeline", shapes[0])],
         "ceilings": [("jax_nets.ceilings",)],
-        "race": [("race.folded",), ("race.paper", expert[-1])],
         "commands": [("commands.everyday",)],
+        "sweep": [("sweeps.ours", *sweep), ("sweeps.pytorch", *sweep, fastest)],
+        "race": race,
     }
 
 
 def work(worker: Worker, data: Path) -> None:
-    """A worker yields once when it has compiled, and its rows after that."""
+    """Runs a worker in this process, and prints its rows."""
     tune_process()  # As the command line does. The allocator setting helps PyTorch too.
     module, function = worker[0].split(".")
-    steps = getattr(importlib.import_module(f"bench.{module}"), function)(data, *worker[1:])
-    next(steps)
-    print("ready", flush=True)
-    sys.stdin.readline()
-    for row in steps:
-        print(json.dumps(row), flush=True)
+    for row in getattr(importlib.import_module(f"bench.{module}"), function)(data, *worker[1:]):
+        if row:
+            print(json.dumps(row), flush=True)
 
 
-def run(workers: list[Worker], data: Path, jobs: int) -> Iterator[Row]:
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    for first in range(0, len(workers), jobs):
-        commands = [
-            [sys.executable, __file__, "--data", str(data), "--worker", json.dumps(w)]
-            for w in workers[first : first + jobs]
-        ]
-        processes = [
-            subprocess.Popen(c, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
-            for c in commands
-        ]
-        ready = [any(line == "ready\n" for line in process.stdout) for process in processes]
-        for command, process, is_ready in zip(commands, processes, ready, strict=True):
-            output = process.communicate("go\n" if is_ready else None)[0]
-            yield from (json.loads(line) for line in output.splitlines() if line.startswith("{"))
-            if process.returncode:
-                print(f"failed: {command[-1]}", file=sys.stderr)
+def run(worker: Worker, data: Path, cache: Path, seconds: float | None) -> list[Row]:
+    """Runs a worker in a new process. Raises `TimeoutExpired` or `CalledProcessError` if it does not finish."""
+    environment = os.environ | {
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "XDG_CACHE_HOME": str(cache),
+        "JAX_COMPILATION_CACHE_DIR": str(cache / "jax"),
+        "TORCHINDUCTOR_CACHE_DIR": str(cache / "torch"),
+        "TRITON_CACHE_DIR": str(cache / "triton"),
+    }
+    command = [sys.executable, __file__, "--data", str(data), "--worker", json.dumps(worker)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, process_group=0) as process:
+        try:
+            output = process.communicate(timeout=seconds)[0]
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)  # Its compilers and data loaders go with it.
+            raise
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+
+
+def fill(result: Row, workers: list[Worker], data: Path, out: Path, minutes: float | None) -> int:
+    """Runs the workers that `result` lacks, saves it after each, and returns the exit status.
+
+    A worker that is cut off as the first of a call keeps its compile caches, so that one whose compiling takes
+    longer than a call still finishes. Its time for the first call is then not a cold one, and is left out.
+    """
+    deadline, status = None if minutes is None else time.monotonic() + 60 * minutes, 0
+    pending = [worker for worker in workers if json.dumps(worker) not in result["finished"]]
+    for number, worker in enumerate(pending):
+        name = json.dumps(worker)
+        cache = out.absolute() / "caches" / "".join(letter if letter.isalnum() else "_" for letter in name)
+        is_cold = not cache.exists()
+        print(f"{number + 1} of {len(pending)}: {name}", file=sys.stderr)
+        try:
+            rows = run(worker, data, cache, None if deadline is None else deadline - time.monotonic())
+        except subprocess.TimeoutExpired:
+            if number:
+                shutil.rmtree(cache, ignore_errors=True)
+            print(f"out of time, with {len(pending) - number} left; repeat the command", file=sys.stderr)
+            return _OUT_OF_TIME
+        except subprocess.CalledProcessError:
+            print(f"failed: {name}", file=sys.stderr)
+            status = 1
+        else:
+            result["rows"] += [{key: row[key] for key in row if is_cold or key != "first_s"} for row in rows]
+            result["finished"].append(name)
+            (out / "benchmark.json").write_text(json.dumps(result, indent=1) + "\n")
+            (out / "benchmark.md").write_text(table(result["rows"]), encoding="utf-8")
+        shutil.rmtree(cache, ignore_errors=True)
+    return status
 
 
 def table(rows: list[Row]) -> str:
@@ -101,32 +140,38 @@ def table(rows: list[Row]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def main() -> None:
+def describe_machine() -> Row:
+    """The device and the libraries' versions. Another process asks JAX, so that this one holds no GPU memory."""
+    probe = "import jax; print(jax.default_backend(), jax.devices()[0].device_kind)"
+    backend, device = subprocess.check_output([sys.executable, "-c", probe], text=True).strip().split(" ", 1)
+    versions = {name: metadata.version(name) for name in ("rsnet", "jax", "torch")}
+    return {"backend": backend, "device": device, "cores": os.cpu_count(), "machine": platform.machine(), **versions}
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
     parser.add_argument("--only", help=f"some of {','.join(plan(False))}")
-    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--minutes", type=float, help="stop after this long; the default is no limit")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.worker:
         work(json.loads(args.worker), args.data)
-        return
-    probe = "import jax; print(jax.default_backend(), jax.devices()[0].device_kind)"
-    backend, device = subprocess.check_output([sys.executable, "-c", probe], text=True).strip().split(" ", 1)
-    groups = plan(backend == "gpu")
-    workers = [worker for name in (args.only.split(",") if args.only else groups) for worker in groups[name]]
-    versions = {
-        package.name: package.version for package in metadata.distributions() if package.name in ("jax", "torch")
-    }
-    result: Row = {"device": device, "cores": os.cpu_count(), "machine": platform.machine(), **versions, "rows": []}
+        return 0
+    machine, saved = describe_machine(), args.out / "benchmark.json"
+    groups = plan(machine["backend"] == "gpu")
+    names = args.only.split(",") if args.only else list(groups)
+    if unknown := [name for name in names if name not in groups]:
+        parser.error(f"--only takes some of {','.join(groups)}, not {unknown[0]}")
+    result = json.loads(saved.read_text()) if saved.exists() else machine | {"finished": [], "rows": []}
+    if any(result.get(key) != value for key, value in machine.items()):
+        parser.error(f"{saved} is from another machine or version; choose another --out")
     args.out.mkdir(parents=True, exist_ok=True)
-    for row in run(workers, args.data, args.jobs):
-        result["rows"].append(row)
-        (args.out / "benchmark.json").write_text(json.dumps(result, indent=1) + "\n")
-        (args.out / "benchmark.md").write_text(table(result["rows"]))
+    status = fill(result, [worker for name in names for worker in groups[name]], args.data, args.out, args.minutes)
     print(table(result["rows"]))
+    return status
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

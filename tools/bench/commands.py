@@ -1,5 +1,6 @@
 """What users wait for at the command line, start-up included."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -13,7 +14,6 @@ from bench.timing import Rows, once
 
 
 def everyday(data: Path) -> Rows:
-    yield None
     with tempfile.TemporaryDirectory() as name:
         folder, photo = Path(name), data / "CHASE_DB1/Image_01L.jpg"
         cracks, mixed = sorted((data / "DeepCrack/train_img").iterdir()), folder / "mixed"
@@ -21,24 +21,22 @@ def everyday(data: Path) -> Rows:
         for index, (width, height) in enumerate(np.random.default_rng(0).integers(300, 640, (30, 2))):
             Image.open(cracks[index]).resize((width, height)).save(mixed / f"{index}.jpg")
 
-        def predict(images: Path, model: str) -> list[object]:
-            return ["predict", images, "--model", model, "--out", folder / "out"]
+        def predict(images: Path, model: str, out: str) -> list[object]:
+            return ["predict", images, "--model", model, "--out", folder / out]
 
         cases = {
             "--help": ["--help"],
-            "predict one CHASE_DB1 photo, first time": predict(photo, "vessels"),
-            "predict it again": predict(photo, "vessels"),
-            "predict 30 photos of mixed sizes, first time": predict(mixed, "cracks"),
-            "predict 300 DeepCrack photos": predict(cracks[0].parent, "cracks"),
+            "predict one CHASE_DB1 photo, first time": predict(photo, "vessels", "first"),
+            "predict it again": predict(photo, "vessels", "again"),
+            "predict 30 photos of mixed sizes, first time": predict(mixed, "cracks", "sizes"),
+            "predict 300 DeepCrack photos": predict(cracks[0].parent, "cracks", "many"),
             "check HRF": ["check", data / "HRF"],
             "measure one HRF label": ["measure", data / "HRF/manual1/01_h.tif"],
         }
+        environment = os.environ | {"XDG_CACHE_HOME": name, "JAX_COMPILATION_CACHE_DIR": str(folder / "jax")}
         for case, words in cases.items():
-            command, environment = (
-                [sys.executable, "-m", "rsnet", *map(str, words)],
-                os.environ | {"XDG_CACHE_HOME": name},
-            )
-            seconds = once(lambda c=command, e=environment: subprocess.run(c, env=e, check=True, capture_output=True))[
-                1
-            ]
+            command = [sys.executable, "-m", "rsnet", *map(str, words)]
+            seconds = once(
+                functools.partial(subprocess.run, command, env=environment, check=True, capture_output=True)
+            )[1]
             yield {"work": f"Command: {case}", "who": "rsnet", "ms": 1000 * seconds}

@@ -9,7 +9,7 @@ import numpy as np
 from bench.timing import Rows, median_ms, once
 from cracks.demo import draw_crack
 from cracks.gan import examples, training
-from cracks.gan.step import GanStep, LossWeights, Networks
+from cracks.gan.step import GanStep
 from rsnet import parallel
 from rsnet.inference.model import compute_dtype
 from rsnet.pipeline.augment import Crop
@@ -22,7 +22,7 @@ _WORK = f"Generator step, {_CONFIG.train.batch} × {_CONFIG.train.crop}×{_CONFI
 
 def _start() -> tuple[GanStep, Any, examples.Example]:
     """The step, its first state, and one batch with a leading step axis."""
-    step = GanStep(Networks.from_config(_CONFIG.model, compute_dtype("auto")), LossWeights(**_CONFIG.loss))
+    step = GanStep.from_config(_CONFIG, compute_dtype("auto"))
     drawn = [draw_crack(seed, (_CONFIG.train.crop,) * 2) for seed in range(_CONFIG.train.batch)]
     photos, masks = (np.stack(part)[None].astype(np.float32) for part in zip(*drawn, strict=True))
     crops = Crop(
@@ -44,7 +44,6 @@ def ours(_data: Path) -> Rows:
 
     averages, seconds = once(lambda: parallel.unreplicate(work()))
     total = sum(float(average.compute()) * _CONFIG.loss.get(name, 1) for name, average in averages.items())
-    yield None
     yield {
         "work": _WORK,
         "who": "rsnet",
@@ -54,17 +53,13 @@ def ours(_data: Path) -> Rows:
     }
 
 
-def pytorch(_data: Path, modes: list[str]) -> Rows:
+def pytorch(_data: Path, mode: str) -> Rows:
     import torch
 
     from bench import torch_gan, torch_nets
 
     _, state, batch = _start()
     resident = jax.tree.map(lambda part: torch.tensor(part[0], device=torch_nets.DEVICE), batch)
-    steps = {
-        mode: torch_gan.make_step(state, resident, _CONFIG.loss.to_dict(), mode, torch_nets.DEVICE) for mode in modes
-    }
-    warmed = {mode: torch_nets.warm_up(lambda step=step: step().sum()) for mode, step in steps.items()}
-    yield None
-    for mode, step in steps.items():
-        yield {"work": _WORK, "who": f"PyTorch {mode}", "ms": median_ms(step, torch_nets.wait), **warmed[mode]}
+    step = torch_gan.make_step(state, resident, _CONFIG.loss.to_dict(), mode, torch_nets.DEVICE)
+    warmed = torch_nets.warm_up(lambda: step().sum())
+    yield {"work": _WORK, "who": f"PyTorch {mode}", "ms": median_ms(step, torch_nets.wait), **warmed}

@@ -87,7 +87,6 @@ def all_ops(data: Path) -> Rows:
         for name, case in cases.items()
         for who, work in case[0].items()
     }
-    yield None
     for name, (contenders, digest, tolerance) in cases.items():
         for who, work in contenders.items():
             result, first = warmed[name, who]

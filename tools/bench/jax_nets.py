@@ -1,7 +1,9 @@
 """rsnet's training step, prediction and input pipeline, and the hardware's ceilings."""
 
+import functools
 import itertools
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +11,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bench.timing import WIDTHS, Rows, first_weights, host_peak_mb, hrf_photo, median_ms, once, random_batch, train_name
+from bench.timing import (
+    FORWARD,
+    PREDICT,
+    WIDTHS,
+    Rows,
+    first_weights,
+    host_peak_mb,
+    hrf_photo,
+    median_ms,
+    once,
+    random_batch,
+    train_name,
+)
 from rsnet import parallel
 from rsnet.data.dataset import Dataset
-from rsnet.inference.model import Model, compute_dtype, forward
+from rsnet.inference.model import Model, compute_dtype
 from rsnet.inference.spec import ModelSpec
 from rsnet.models import Architecture
 from rsnet.pipeline.augment import Augmentation, Crop
 from rsnet.pipeline.batches import CropSpec, Pipeline
 from rsnet.pipeline.preprocessing import Preprocessing
 from rsnet.runtime import settings
-from rsnet.training import loop, segmentation
-from rsnet.training.losses import LossWeights
+from rsnet.training import loop
+from rsnet.training.step import SegmentationStep
 
 PAPER = Architecture("unet", WIDTHS)
 
@@ -34,8 +48,9 @@ class _Trainer:
     def __init__(self) -> None:
         self.config = settings.load("vessels/paper")
         self.call = loop.steps_per_call(self.config.train)
-        self._run = loop.compile_steps(segmentation.SegmentationStep(PAPER, LossWeights()))
-        self._state = parallel.replicate(segmentation.first_state(first_weights(), self.config))
+        step = SegmentationStep.from_config(PAPER, self.config)
+        self._run = loop.compile_steps(step)
+        self._state = parallel.replicate(step.first_state(first_weights(), self.config))
 
     def __call__(self, batch: Crop) -> Any:
         self._state, averages = self._run(self._state, batch)
@@ -59,7 +74,6 @@ def train(_data: Path, shape: list[int]) -> Rows:
         Crop(images, *(plane[..., None] for plane in (labels, np.ones_like(labels), labels, labels)))
     )
     loss, first = once(lambda: float(parallel.unreplicate(trainer(batch))["loss"].compute()))
-    yield None
     ms = median_ms(lambda: trainer(batch), jax.block_until_ready)
     operations, moved = _least_work(math.prod(shape), dtype.itemsize)
     note = f"{operations / ms / 1e9:.3g} TFLOP/s, at least {moved / ms / 1e6:.0f} GB/s"
@@ -82,46 +96,41 @@ def predict(data: Path) -> Rows:
         jnp.asarray(random_batch([1, 1280, 1280])[0].astype(compute_dtype("auto"))),
         jax.device_put(weights),
     )
-    logits = forward(PAPER, on_device, tile)
-    yield None
-    ms = median_ms(lambda: forward(PAPER, on_device, tile), jax.block_until_ready)
-    yield {"work": "Forward pass, 1280×1280", "who": "rsnet", "ms": ms, "check": float(logits.mean())}
+    forward = jax.jit(PAPER.logits)
+    logits = forward(on_device, tile)
+    ms = median_ms(lambda: forward(on_device, tile), jax.block_until_ready)
+    yield {"work": FORWARD, "who": "rsnet", "ms": ms, "check": float(logits.mean())}
     row = {
         "ms": median_ms(lambda: model.predict(photo)),
         "first_s": first,
         "peak_mb": _peak_mb(),
         "check": float(probability.mean()),
     }
-    yield {"work": "Predict an HRF photo, array to mask", "who": "rsnet", **row}
+    yield {"work": PREDICT, "who": "rsnet", **row}
 
 
 def pipeline(data: Path, shape: list[int]) -> Rows:
-    """Through the loop's own calls. Streaming decodes every image anew, and is timed over whole windows."""
-    trainer, dataset = _Trainer(), Dataset(data / "HRF")
-    indices = list(range(15))
+    """The training step alone, and behind the input pipeline with resident and with streamed images."""
+    trainer, dataset, calls = _Trainer(), Dataset(data / "HRF"), 30
 
-    def batches(resident_mb: int) -> Any:
-        config = settings.load(
-            "vessels/paper", {"train.batch": shape[0], "train.steps": 10**6, "data.resident_mb": resident_mb}
-        )
+    def batches(resident_mb: int) -> Iterator[Crop]:
+        changes = {"train.batch": shape[0], "train.steps": 10**6, "data.resident_mb": resident_mb}
+        config = settings.load("vessels/paper", changes)
         spec = CropSpec(shape[1], PAPER.stride, Augmentation(**config.augment), compute_dtype("auto"), trainer.call)
-        return Pipeline(dataset, indices, Preprocessing(), config, spec).batches()
+        return Pipeline(dataset, range(15), Preprocessing(), config, spec).batches()
 
-    sources = {"resident": batches(1500), "streaming": batches(300)}
-    for source in sources.values():
-        fixed = next(source)
-        jax.block_until_ready(trainer(fixed))
-    yield None
-    calls = 30 if parallel.on_accelerator() else 125
-    for who, source in {"rsnet, bare step": itertools.repeat(fixed), **sources}.items():
-        count = calls if who == "streaming" else 30
-        seconds = once(
-            lambda s=source, n=count: jax.block_until_ready([trainer(batch) for batch in itertools.islice(s, n)])
-        )[1]
+    def train_on(source: Iterator[Crop], count: int) -> None:
+        jax.block_until_ready([trainer(batch) for batch in itertools.islice(source, count)])
+
+    resident = batches(1500)
+    sources = {"rsnet, bare step": itertools.repeat(next(resident)), "resident": resident, "streaming": batches(300)}
+    for who, source in sources.items():
+        train_on(source, 5)
+        seconds = once(functools.partial(train_on, source, calls))[1]
         yield {
             "work": f"Input pipeline, {shape[0]} crops of HRF",
             "who": who,
-            "ms": 1000 * seconds / count / trainer.call,
+            "ms": 1000 * seconds / calls / trainer.call,
         }
 
 
@@ -138,7 +147,6 @@ def ceilings(_data: Path) -> Rows:
         return vector
 
     jax.block_until_ready((product(matrix, matrix), rewrite()))
-    yield None
     ms = median_ms(lambda: product(matrix, matrix), jax.block_until_ready)
     yield {"work": "Ceiling: matrix product", "who": "JAX", "ms": ms, "note": f"{2 * side**3 / ms / 1e9:.3g} TFLOP/s"}
     ms = median_ms(rewrite, jax.block_until_ready)

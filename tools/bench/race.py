@@ -1,9 +1,10 @@
 """Training time to a Dice of 0.80 on CHASE_DB1's validation images: `vessels/fast` against the paper's UNet in PyTorch.
 
-Both draw the same crops and use the same schedule. Each trains anew with half as many steps again until it gets
-there; the time is that of the last run's steps, without compiling.
+Both draw the same crops and use the same schedule. The schedule depends on a run's length, so each side trains anew
+with more steps until it gets there. The time is interpolated between the last two runs, and leaves out compiling.
 """
 
+import json
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,77 +12,77 @@ from pathlib import Path
 
 import numpy as np
 
+import rsnet
 from bench.timing import Rows
 from rsnet.data.dataset import Dataset
 from rsnet.pipeline.augment import Augmentation
 from rsnet.pipeline.batches import CropSpec, Pipeline
-from rsnet.pipeline.preprocessing import Preprocessing, prepare, standardise
+from rsnet.pipeline.preprocessing import Preprocessing, prepare, standardise, upload
 from rsnet.runtime import settings
 from rsnet.runtime.workdir import Workdir
-from rsnet.training import segmentation
+from rsnet.training.segmentation import Trainer
 
-_BUDGETS = (500, 750, 1120, 1690, 2530, 3800)
-_GOAL = 0.80
+_BUDGETS = (400, 600, 900, 1350, 2000, 3000)
+_GOAL, _LOG_EVERY = 0.80, 10
 
 
-def _climb(who: str, attempt: Callable[[int], tuple[float, float]]) -> Rows:
-    yield None
+def _climb(who: str, seed: int, attempt: Callable[[int], tuple[float, float]]) -> Rows:
+    """`attempt(steps)` trains from the start, and gives the Dice and the seconds."""
+    runs = []
     for steps in _BUDGETS:
-        dice, seconds = attempt(steps)
-        if dice >= _GOAL:
+        runs.append(attempt(steps))
+        if runs[-1][0] >= _GOAL:
             break
-    yield {
-        "work": "Training to Dice 0.80, CHASE_DB1",
-        "who": who,
-        "ms": 1000 * seconds,
-        "note": f"Dice {dice:.3f} after {steps} steps",
-    }
+    dice, seconds = runs[-1]
+    if dice >= _GOAL:
+        seconds = float(np.interp(_GOAL, *np.transpose(runs[-2:])))
+    note = f"Dice {dice:.3f} after {steps} steps" + ("" if dice >= _GOAL else ": not reached")
+    yield {"work": f"Training to Dice 0.80, CHASE_DB1, seed {seed}", "who": who, "ms": 1000 * seconds, "note": note}
 
 
-def folded(data: Path) -> Rows:
-    dataset = Dataset(data / "CHASE_DB1")
-
+def folded(data: Path, seed: int) -> Rows:
     def attempt(steps: int) -> tuple[float, float]:
-        config = settings.load("vessels/fast", {"train.steps": steps, "train.validations": 1, "train.log_every": 10})
+        changes = {"seed": seed, "train.steps": steps, "train.validations": 1, "train.log_every": _LOG_EVERY}
         with tempfile.TemporaryDirectory() as folder:
-            _, result = segmentation.run_training(
-                segmentation.Trainer(), config, dataset, segmentation.Trainer().split(dataset, config), Workdir(folder)
-            )
-        return result.best_scores["dice"], np.mean([row["seconds"] for row in result.history[1:]]) * steps / 10
+            rsnet.train("vessels/fast", data / "CHASE_DB1", folder, changes)
+            log = [json.loads(line) for line in Workdir(folder).metrics.read_text().splitlines()]
+        return log[-1]["val_dice"], np.mean([row["seconds"] for row in log[1:]]) * steps / _LOG_EVERY
 
-    return _climb("rsnet vessels/fast", attempt)
+    return _climb("rsnet vessels/fast", seed, attempt)
 
 
-def paper(data: Path, mode: str) -> Rows:
+def paper(data: Path, seed: int, mode: str) -> Rows:
     import torch
 
     from bench import torch_nets, torch_twin
 
     dataset, device = Dataset(data / "CHASE_DB1"), torch_nets.DEVICE
 
+    def dice(net: torch.nn.Module, indices: list[int], contrast: str) -> float:
+        overlap = total = 0
+        for example in map(dataset.__getitem__, indices):
+            pixels, inside, statistics = prepare(upload(example.photo, example.region), contrast)
+            x = standardise(pixels.astype(float), inside[..., None].astype(float), statistics, contrast)
+            with torch.no_grad():
+                logits = net.eval()(torch.tensor(np.asarray(x), device=device)[None].permute(0, 3, 1, 2))[0]
+            label = example.label & example.valid
+            mask = (logits >= 0).cpu().numpy()[: label.shape[0], : label.shape[1]] & example.valid
+            overlap, total = overlap + (mask & label).sum(), total + mask.sum() + label.sum()
+        return 2 * overlap / total
+
     def attempt(steps: int) -> tuple[float, float]:
-        config = settings.load("vessels/fast", {"train.steps": steps})
-        split, net, rate = (
-            segmentation.Trainer().split(dataset, config),
-            torch_nets.make_net(),
-            torch.tensor(0.0, device=device),
-        )
+        config = settings.load("vessels/fast", {"seed": seed, "train.steps": steps})
+        split, inputs = Trainer().split(dataset, config), Preprocessing(contrast=config.input.contrast)
         spec = CropSpec(config.train.crop, 16, Augmentation(**config.augment), "float32", 1)
+        torch.manual_seed(seed)
+        net, rate = torch_twin.UNet().to(device), torch.tensor(0.0, device=device)
         step, seconds = torch_twin.make_step(net, mode, rate), []
-        for number, crop in enumerate(Pipeline(dataset, split.train, Preprocessing(), config, spec, True).batches()):
-            image, label, region = (torch.tensor(np.asarray(part)[0, 0], device=device) for part in crop[:3])
+        for number, crop in enumerate(Pipeline(dataset, split.train, inputs, config, spec, True).batches()):
+            image, label, valid = (torch.tensor(np.asarray(part)[0, 0], device=device) for part in crop[:3])
             rate.fill_(torch_twin.scheduled_rate(config.train, number))
             started = time.perf_counter()
-            step(image.permute(0, 3, 1, 2), label, region).item()
+            step(image.permute(0, 3, 1, 2), label[..., 0], valid[..., 0]).item()
             seconds.append(time.perf_counter() - started)
-        overlap = total = 0
-        for photo, label, region in map(dataset.__getitem__, split.val):
-            x = torch.tensor(np.asarray(standardise(*prepare(Preprocessing(), photo, region)[:2])), device=device)
-            with torch.no_grad():
-                mask = (net.eval()(x[None].permute(0, 3, 1, 2))[0] >= 0).cpu().numpy()[
-                    : len(label), : label.shape[1]
-                ] & region
-            overlap, total = overlap + (mask & label).sum(), total + mask.sum() + (label & region).sum()
-        return 2 * overlap / total, np.mean(seconds[10:]) * steps
+        return dice(net, split.val, inputs.contrast), np.mean(seconds[_LOG_EVERY:]) * steps
 
-    return _climb(f"PyTorch {mode}, paper's UNet", attempt)
+    return _climb(f"PyTorch {mode}, paper's UNet", seed, attempt)

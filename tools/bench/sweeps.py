@@ -34,7 +34,6 @@ def _twice(who: str, steps: int, sweep: Callable[[Path], Path]) -> Rows:
             return float(np.mean([float(row["Dice"]) for row in csv.DictReader(table)]))
 
     first = once(mean_dice)[1]
-    yield None
     dice, seconds = once(mean_dice)
     work = f"A sweep of {len(_SCALES) * _FOLDS} runs of {steps} steps, files to table"
     yield {"work": work, "who": who, "ms": 1000 * seconds, "first_s": first, "check": dice, "tolerance": 0.05}
@@ -58,7 +57,12 @@ def pytorch(data: Path, steps: int, batch: int, mode: str) -> Rows:
 
     def prepare(example: Any, scale: float) -> Any:
         """The standardised photo, the label and the region, as five channels."""
-        planes = torch.from_numpy(np.dstack(example)).to(device).permute(2, 0, 1)[None].float()
+        planes = (
+            torch.from_numpy(np.dstack([example.photo, example.label, example.valid]))
+            .to(device)
+            .permute(2, 0, 1)[None]
+            .float()
+        )
         size = [round(side * scale) for side in planes.shape[2:]]
         small = functional.interpolate(planes, size, mode="bilinear", antialias=True)[0]
         region = small[4] > 0.5
@@ -91,7 +95,8 @@ def pytorch(data: Path, steps: int, batch: int, mode: str) -> Rows:
             step(*crops(pool))
         net, dices = torch_twin.fold_batch_norm(net), []
         for index in split.test:
-            (_, (label,), region, _), x = dataset[index], prepared[index][None, :3]
+            example, x = dataset[index], prepared[index][None, :3]
+            label, region = example.label, example.valid
             with torch.no_grad(), torch.autocast(device, torch.bfloat16, enabled="bf16" in mode):
                 small = net(functional.pad(x, (0, -x.shape[3] % 16, 0, -x.shape[2] % 16))).sigmoid()
             small = small[None, :, : x.shape[2], : x.shape[3]]

@@ -1,7 +1,12 @@
 """What every contender shares: the clock, and the inputs."""
 
+import functools
+import os
+import pickle
 import resource
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,6 +16,7 @@ import numpy as np
 
 Rows = Iterator[dict[str, Any] | None]
 WIDTHS = (16, 32, 64, 128, 256)
+FORWARD, PREDICT = "Forward pass, 1280×1280", "Predict an HRF photo, array to mask"
 _SECONDS = 0.7
 
 
@@ -44,14 +50,16 @@ def random_batch(shape: list[int]) -> tuple[np.ndarray, np.ndarray]:
     return images, (images[..., 0] > 1).astype(np.float32)
 
 
+@functools.cache
 def first_weights() -> dict[str, Any]:
-    """The paper's UNet, the same for every contender."""
-    import jax
-
-    from rsnet.models import Architecture
-
-    with jax.default_device(jax.devices("cpu")[0]):
-        return Architecture("unet", WIDTHS).initialise(0)
+    """The paper's UNet, the same for every contender. Another process makes it, so that JAX adds to no peer's memory."""
+    script = (
+        "import pickle, sys; from rsnet.models import Architecture; "
+        f"pickle.dump(Architecture('unet', {WIDTHS}).initialise(0), sys.stdout.buffer)"
+    )
+    return pickle.loads(
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"JAX_PLATFORMS": "cpu"})
+    )
 
 
 def train_name(shape: list[int]) -> str:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bench.torch_twin import as_cuda_graph
+from bench.torch_twin import as_cuda_graph, compiled
 from cracks.gan.examples import Example
 from cracks.gan.generator import REACH
 
@@ -85,7 +85,7 @@ def _unet(weights: Weights, x: Tensor, condition: Tensor) -> Tensor:
     return _unfold(0.3 * net.conv(x)).float()
 
 
-def _critic(weights: Weights, x: Tensor, condition: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+def _discriminator(weights: Weights, x: Tensor, condition: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     net, scores, features = Layers(weights), [], []
     for _ in range(sum(name.startswith("Dense") for name in weights) // 2):
         x = net.layer(_fold(x))
@@ -142,23 +142,27 @@ def _least_squares(scores: list[Tensor], goal: float, focus: Tensor) -> Tensor:
     return torch.stack([_mean((score - goal) ** 2, _per_patch(focus, score)) for score in scores]).mean()
 
 
-def _judge(critics: Weights, batch: Example, mask: Any, image: Any) -> tuple[Any, Any]:
+def _discriminate(discriminators: Weights, batch: Example, mask: Any, image: Any) -> tuple[Any, Any]:
     canvas: Any = batch.canvas
     photo = torch.cat([image / 2, 3 * (image - _blur(image, 3)), canvas.mask[..., None], canvas.hole[..., None]], 3)
     return (
-        _critic(critics["mask"]["params"], 2 * mask[..., None] - 1, _encode(batch.growth.target_statistics)),
-        _critic(critics["photo"]["params"], photo, canvas.colour / 2),
+        _discriminator(
+            discriminators["mask"]["params"], 2 * mask[..., None] - 1, _encode(batch.growth.target_statistics)
+        ),
+        _discriminator(discriminators["photo"]["params"], photo, canvas.colour / 2),
     )
 
 
-def _makers_loss(makers: Weights, critics: Weights, batch: Any, weights: dict[str, float]) -> tuple[Tensor, ...]:
+def _generators_loss(
+    generators: Weights, discriminators: Weights, batch: Any, weights: dict[str, float]
+) -> tuple[Tensor, ...]:
     growth, real, hole = batch.growth, batch.canvas.mask, batch.canvas.hole
-    coarse, fine, radius = _generate(makers["generator"]["params"], growth)
-    image, soft = _render(makers["renderer"]["params"], batch.canvas), (1.5 * fine).sigmoid()
+    coarse, fine, radius = _generate(generators["generator"]["params"], growth)
+    image, soft = _render(generators["renderer"]["params"], batch.canvas), (1.5 * fine).sigmoid()
     mask = torch.maximum(soft + ((fine > 0).float() - soft).detach(), growth.source) * batch.inside
-    (mask_scores, _), (photo_scores, features) = _judge(critics, batch, mask, image)
+    (mask_scores, _), (photo_scores, features) = _discriminate(discriminators, batch, mask, image)
     with torch.no_grad():
-        real_features = _judge(critics, batch, real, batch.image)[1][1]
+        real_features = _discriminate(discriminators, batch, real, batch.image)[1][1]
 
     def strengths(maps: Tensor) -> Tensor:
         focus = _per_patch(hole, maps)
@@ -188,9 +192,11 @@ def _makers_loss(makers: Weights, critics: Weights, batch: Any, weights: dict[st
     return fooling + sum(weights[name] * term for name, term in terms.items()), mask.detach(), image.detach()
 
 
-def _critics_loss(critics: Weights, batch: Any, mask: Tensor, image: Tensor) -> Tensor:
+def _discriminators_loss(discriminators: Weights, batch: Any, mask: Tensor, image: Tensor) -> Tensor:
     real, hole = batch.canvas.mask, batch.canvas.hole
-    verdicts = itertools.chain(_judge(critics, batch, mask, image), _judge(critics, batch, real, batch.image))
+    verdicts = itertools.chain(
+        _discriminate(discriminators, batch, mask, image), _discriminate(discriminators, batch, real, batch.image)
+    )
     cases = zip(verdicts, (0, 0, 1, 1), (mask, hole, real, hole), strict=True)
     return torch.stack([_least_squares(scores, goal, focus) for (scores, _), goal, focus in cases]).sum() / 2
 
@@ -198,27 +204,25 @@ def _critics_loss(critics: Weights, batch: Any, mask: Tensor, image: Tensor) -> 
 def make_step(
     state: Weights, batch: Example, weights: dict[str, float], mode: str, device: str
 ) -> Callable[[], Tensor]:
-    """A step on one batch, which gives the makers' and the critics' loss. `mode` is as in `torch_twin.make_step`."""
+    """A step on one batch, which gives the generators' and the discriminators' loss. `mode` is as in `torch_twin.make_step`."""
     options, leaves = set(mode.split("+")), ([], [])
-    makers, critics = (
-        to_weights(state[name], device, own) for name, own in zip(("variables", "critics"), leaves, strict=True)
+    generators, discriminators = (
+        to_weights(state[name], device, own) for name, own in zip(("variables", "discriminators"), leaves, strict=True)
     )
     optimizers = [
         torch.optim.AdamW(own, 1e-5, (0.5, 0.99), fused=True, capturable="graph" in options) for own in leaves
     ]
     torch.backends.cudnn.benchmark = True
-    for_makers, for_critics = (
-        torch.compile(loss, dynamic=False) if "compile" in options else loss for loss in (_makers_loss, _critics_loss)
-    )
+    for_generators, for_discriminators = compiled(_generators_loss, mode), compiled(_discriminators_loss, mode)
 
     def step() -> Tensor:
         with torch.autocast(device, torch.bfloat16, enabled="bf16" in options, cache_enabled=False):
-            made, mask, image = for_makers(makers, critics, batch, weights)
-            judged = for_critics(critics, batch, mask, image)
-        for loss, own, optimizer in zip((made, judged), leaves, optimizers, strict=True):
+            generator_loss, mask, image = for_generators(generators, discriminators, batch, weights)
+            discriminator_loss = for_discriminators(discriminators, batch, mask, image)
+        for loss, own, optimizer in zip((generator_loss, discriminator_loss), leaves, optimizers, strict=True):
             optimizer.zero_grad()
             loss.backward(inputs=own)
             optimizer.step()
-        return torch.stack([made, judged]).detach()
+        return torch.stack([generator_loss, discriminator_loss]).detach()
 
     return as_cuda_graph(step) if "graph" in options else step

@@ -44,14 +44,14 @@ class UNet(nn.Module):
             for level, block in enumerate(getattr(self, kind)):
                 for start, name in ((0, "first"), (3, "second")):
                     layer = params[f"{kind}{level}"][name]
-                    assign(block[start].weight, layer["kernel"].transpose(3, 2, 0, 1))
-                    assign(block[start + 1].weight, layer["scale"])
-                    assign(block[start + 1].bias, layer["bias"])
+                    assign(block[start].weight, layer["conv"]["kernel"].transpose(3, 2, 0, 1))
+                    assign(block[start + 1].weight, layer["norm"]["scale"])
+                    assign(block[start + 1].bias, layer["norm"]["bias"])
         for level, grow in enumerate(self.grow):
             layer = params[f"grow{level}"]
-            assign(grow.weight, layer["kernel"].reshape(grow.in_channels, 2, 2, -1).transpose(0, 3, 1, 2))
+            assign(grow.weight, layer["kernel"][::-1, ::-1].transpose(2, 3, 0, 1))
             assign(grow.bias, layer["bias"])
-        assign(self.head.weight, params["head"]["kernel"].T[:, :, None, None])
+        assign(self.head.weight, params["head"]["kernel"].transpose(3, 2, 0, 1))
         assign(self.head.bias, params["head"]["bias"])
         return self
 
@@ -64,8 +64,14 @@ def loss(logits: Tensor, label: Tensor, region: Tensor) -> Tensor:
     return (cross_entropy * region).mean() / region.mean().clamp(min=1e-5) + 1 - dice
 
 
+def compiled(function: Callable[..., Any], mode: str) -> Callable[..., Any]:
+    """Compiles `function` if `mode` asks for it. Inductor's own CUDA graphs stay off: `as_cuda_graph` covers more."""
+    effort = "max-autotune-no-cudagraphs" if "max-autotune" in mode else "default"
+    return torch.compile(function, dynamic=False, mode=effort) if "compile" in mode else function
+
+
 def make_step(net: UNet, mode: str, rate: float | Tensor = 1e-3) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-    """A training step. `mode` joins any of `channels_last`, `bf16`, `compile` and `graph` with `+`."""
+    """A training step. `mode` joins any of `channels_last`, `bf16`, `compile`, `max-autotune` and `graph` with `+`."""
     options = set(mode.split("+"))
     device = next(net.parameters()).device.type
     torch.backends.cudnn.benchmark = True
@@ -78,8 +84,7 @@ def make_step(net: UNet, mode: str, rate: float | Tensor = 1e-3) -> Callable[[Te
             logits = net(images.contiguous(memory_format=layout))
         return loss(logits, label, region)
 
-    if "compile" in options:
-        objective = torch.compile(objective, dynamic=False)
+    objective = compiled(objective, mode)
 
     def step(images: Tensor, label: Tensor, region: Tensor) -> Tensor:
         optimizer.zero_grad()

@@ -67,7 +67,6 @@ def both(data: Path) -> Rows:
     )
     random = np.random.default_rng(0)
     reference = np.mean([_numpy_walk(mask, random) for mask in masks])
-    yield None
     name = f"Endpoints and walks, {_BATCH} masks"
     yield {
         "work": name,
