@@ -1,6 +1,6 @@
 """Measures over folds whether the threshold rule helps.
 
-    python tools/threshold_rule.py MODEL=DATA... [--curves DIR] [--foreground VALUE]
+    python tools/threshold_rule.py MODEL=DATA... [--curves DIR]
 
 Each model predicts the test images of its data once, without flips, and the images' curves are kept in DIR. Then, many
 times over, a few subjects choose a threshold and all the others score it. The table gives the mean change in pooled
@@ -27,13 +27,13 @@ RULES = {
 }
 
 
-def curves_of(case: str, folder: pathlib.Path, foreground: str | None) -> np.ndarray:
+def curves_of(case: str, folder: pathlib.Path) -> np.ndarray:
     """Each subject's curves, from the folder if they are there."""
     source, data = case.split("=", 1)
     path = folder / (re.sub(r"\W", "_", case) + ".npy")
     if not path.exists():
         model = configure(source, flips=False)
-        dataset = evaluate.open_for([model], data, foreground=foreground)
+        dataset = evaluate.open_for([model], data)
         counted = count_model(model, dataset, evaluate.select(model, dataset, "test"), with_centrelines=False)
         folder.mkdir(parents=True, exist_ok=True)
         np.save(path, intervals.sum_by_subject(counted.curves(), provenance.subjects_of(dataset, counted.images)))
@@ -54,10 +54,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", metavar="MODEL=DATA")
     parser.add_argument("--curves", type=pathlib.Path, default="threshold-curves")
-    parser.add_argument("--foreground")
     args, rows = parser.parse_args(), []
     for case in args.cases:
-        curves = curves_of(case, args.curves, args.foreground)
+        curves = curves_of(case, args.curves)
         for rule in RULES:
             found = {size: gains(curves, size, rule) for size in VALIDATION_SUBJECTS if size < len(curves) - 2}
             cells = {

@@ -31,9 +31,11 @@ _INHERITED = (*_MEANING, "ignore", "line_width", "skip_unlabelled")
 
 
 def open_for(models: Sequence[Model], data: DataSource, **reading: Any) -> Dataset:
-    """Opens data to score models on. Labels are read as the models' own were, except for what `reading` gives.
+    """Opens data to score models on.
 
-    Whether photos have a field of view is never taken from a model, so that all models are scored on the same pixels.
+    Labels are read as `reading` says, and otherwise as the models' own were. If those options do not fit, as on a set
+    with another convention, the labels decide for themselves. Whether photos have a field of view is never taken from
+    a model, so that all models are scored on the same pixels.
     """
     given = {name: value for name, value in reading.items() if value is not None}
     for name in given.keys() - DataOptions.__dataclass_fields__:
@@ -43,9 +45,29 @@ def open_for(models: Sequence[Model], data: DataSource, **reading: Any) -> Datas
     remembered = [
         (Meaning.from_json(model.meaning), {mark for marks in model.seen.values() for mark in marks})
         for model in models
-        if getattr(model, "meaning", None)
+        if model.meaning
     ]
-    return open_dataset(data, DataOptions.from_config({}, **inherited, **given), next(iter(remembered), None))
+    options = DataOptions.from_config({}, **inherited, **given)
+    plain = DataOptions.from_config({}, **inherited | dict.fromkeys((*_MEANING, "ignore")) | given)
+    try:
+        dataset = open_dataset(data, options, next(iter(remembered), None))
+        if options == plain or not _is_mostly_foreground(dataset):
+            return dataset
+        misfit = RsnetError(
+            f"{dataset.name}: read as the model's labels were, these are mostly foreground; give --foreground"
+        )
+    except RsnetError as error:
+        if options == plain:
+            raise
+        misfit = error
+    try:
+        return open_dataset(data, plain)
+    except RsnetError:
+        raise misfit from None
+
+
+def _is_mostly_foreground(dataset: Dataset) -> bool:
+    return np.mean([facts.label_pixels / (facts.height * facts.width) for facts in dataset.facts]).item() > 0.75
 
 
 def _agreed(models: Sequence[Model], field: str) -> Any:

@@ -48,6 +48,28 @@ def test_arrays_are_scored_as_predict_and_score_would(model):
     assert json.loads(json.dumps(scores)) == scores and len(repr(scores)) < 120
 
 
+def test_a_bundle_is_scored_on_its_runs_test_images_only(cli, trained, vessels, tmp_path):
+    split = json.loads((trained / "split.json").read_text())["images"]
+    held_out = [row["name"] for row in split if row["split"] == "test"]
+    bundle = rsnet.export(trained, tmp_path / "model.rsnet")
+    status, out, _ = cli("evaluate", bundle, "--data", vessels, "--json", "--out", tmp_path / "out")
+    assert status == 0 and json.loads(out)["pooled"] == rsnet.evaluate(trained, vessels)["pooled"]
+    assert [line.split(",")[0] for line in (tmp_path / "out/per_image.csv").read_text().splitlines()[1:]] == held_out
+    assert len(list(tmp_path.glob("out/errors/*.png"))) == len(held_out) == 2
+    assert b"synthetic_" not in bundle.read_bytes()
+
+    seen = shutil.copytree(vessels, tmp_path / "seen", ignore=lambda *_: [name.split("/")[1] for name in held_out])
+    with pytest.raises(rsnet.RsnetError, match="has not seen"):
+        rsnet.evaluate(bundle, seen)
+
+
+@pytest.mark.parametrize("trained_with", [{"foreground": "dark"}, {"foreground": "2"}, {"ignore": "255"}])
+def test_a_models_label_options_give_way_on_a_set_that_they_do_not_fit(model, tmp_path, trained_with):
+    other = dataclasses.replace(model, config=model.config | {"data": model.config["data"] | trained_with})
+    data = add_images(tmp_path / "data", [50, 51])
+    assert rsnet.evaluate(other, data)["pooled"] == rsnet.evaluate(model, data)["pooled"]
+
+
 def test_added_images_are_scored_and_added_copies_are_not(model, vessels, tmp_path):
     data = add_images(shutil.copytree(vessels, tmp_path / "data"), [50, 51])
     before = set(rsnet.evaluate(model, vessels).to_frame()["image"])
