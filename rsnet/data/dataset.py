@@ -11,15 +11,12 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from rsnet.data import duplicates, fov, images, in_memory, labels, layouts, masks, public_sets
-from rsnet.data.alignment import align
-from rsnet.data.examples import Example, Scene, fit_labels, read_example, read_scene
+from rsnet.data.examples import Example, Scene, fit_labels, read_scene
 from rsnet.data.facts import Facts, Survey, complete, digest, survey
 from rsnet.data.options import DEFAULT_OPTIONS, DataOptions, Patterns
 from rsnet.data.samples import Listing, Sample
 from rsnet.errors import RsnetError, raise_all
 from rsnet.runtime import files
-
-__all__ = ["Cache", "DataSource", "Dataset", "Example", "Facts", "align", "open_dataset", "read_example"]
 
 log = logging.getLogger(__name__)
 _CACHE_BYTES = 1_000_000_000

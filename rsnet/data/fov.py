@@ -85,7 +85,8 @@ def _search(photo: Photo, depth: int) -> Outline | None:
         # The eye may be small in its frame, or the frame may be padded in another colour than the eye's surround.
         if depth and (inner := _bounds(lit, step)) and (padded := _search_parts(photo, [inner], depth - 1)):
             return padded
-        if _is_black_or_white(surround):  # Only a disc shows that any other colour is a surround, and not a wall.
+        # Around a shape that is not round, any other colour may be part of the scene, unless it is perfectly flat.
+        if _is_black_or_white(surround) or np.mean(difference.max(axis=2) < 2) > 0.9 * np.mean(~lit):
             fallback = fallback or whole
     return fallback
 

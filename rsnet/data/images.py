@@ -7,13 +7,14 @@ from etils import epath
 from jaxtyping import Shaped, UInt, UInt8, UInt16
 from PIL import Image
 
-from rsnet.data.formats import EXTENSIONS, decode
+from rsnet.data.formats import EXTENSIONS as EXTENSIONS
+from rsnet.data.formats import decode
 from rsnet.data.formats.arrays import from_array
-from rsnet.data.formats.decoded import Decoded, check_size, orient
+from rsnet.data.formats.decoded import Decoded
+from rsnet.data.formats.decoded import check_size as check_size
+from rsnet.data.formats.decoded import orient as orient
 from rsnet.errors import RsnetError
 from rsnet.runtime import files
-
-__all__ = ["EXTENSIONS", "Decoded", "check_size", "decode", "from_array", "orient"]
 
 Photo = UInt[np.ndarray, "h w channels"]  # uint8 or uint16.
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)

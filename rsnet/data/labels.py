@@ -10,13 +10,12 @@ from jaxtyping import ArrayLike
 
 from rsnet.data import formats, images
 from rsnet.data.images import Decoded
-from rsnet.data.label_values import TRANSPARENT, Contents, Runs, brightness, parse, respell, summarise, survey
+from rsnet.data.label_values import TRANSPARENT, Contents, Runs, brightness, parse, respell, summarise
+from rsnet.data.label_values import survey as survey
 from rsnet.data.meaning import BACKGROUND_NAME, IGNORED_NAME, Labels, Meaning, shorten
 from rsnet.data.options import DEFAULT_OPTIONS, DataOptions
 from rsnet.errors import RsnetError
 from rsnet.runtime import files
-
-__all__ = ["Contents", "Decision", "LabelSet", "Labels", "Meaning", "decide", "read_array", "read_one", "survey"]
 
 _RULES = ("", "bright", "dark", "nonzero")
 _NEARLY = 16  # DRIVE's palettes store black as (3, 3, 3) and white as (252, 252, 252).

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from helpers import photo
 from PIL import Image, ImageDraw
+from scipy import ndimage
 
 from rsnet import read_mask, read_photo
 from rsnet.data import fov, synthetic
@@ -41,6 +42,9 @@ VARIANTS = {
     "on white": on(255),
     "on grey": on(128),
     "on blue": on((20, 30, 110)),
+    "turned, on blue": lambda pixels, region: on((0, 110, 110))(
+        *(ndimage.rotate(plane[len(plane) // 8 : -len(plane) // 8], 30, order=0) for plane in (pixels, region))
+    ),
     "side by side": two_eyes(1),
     "one above the other": two_eyes(0),
     "small in its frame": padded(((400, 300), (600, 200)), 0),
