@@ -14,9 +14,9 @@ from rsnet.data.alignment import align
 from rsnet.data.options import DataOptions
 from rsnet.errors import RsnetError, raise_all, unknown
 from rsnet.evaluation.counts import Widths
-from rsnet.morphometry import figures, per_image, profiles, results, scenes, units, zones
+from rsnet.morphometry import figures, per_image, profiles, scenes, units, zones
 from rsnet.morphometry.analysis import Rules, analyse
-from rsnet.morphometry.results import Measurements, Measures
+from rsnet.morphometry.results import IncompleteError, Measurements, Measures
 from rsnet.morphometry.scenes import Scene
 from rsnet.morphometry.writing import Measured, Writer
 from rsnet.runtime import compile_cache, files
@@ -164,13 +164,13 @@ def measure_files(
     if not done:
         raise_all(problems)
     rows, pieces, segments = zip(*(one for path in paths for one in done.get(path, ())), strict=True)
-    tables = Measurements([row for some in rows for row in some], results.to_frame(pieces), results.to_frame(segments))
+    tables = Measurements([row for some in rows for row in some], pieces, segments)
     if writer is not None:
         writer.finish(tables, problems)
     try:
         raise_all(problems)
     except RsnetError as error:
-        raise results.IncompleteError(str(error), tables) from None
+        raise IncompleteError(str(error), tables) from None
     return tables
 
 

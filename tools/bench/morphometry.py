@@ -3,6 +3,7 @@
 python tools/bench/morphometry.py DATA
 """
 
+import functools
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import numpy as np
 from PIL import Image
 
 LABEL = "HRF/manual1/01_h.tif"
+PEER = "scikit-image, skan"
 
 
 def with_skan(mask: np.ndarray) -> Any:
@@ -61,11 +63,19 @@ def compare(data: Path) -> Iterator[dict[str, Any] | None]:
         milliseconds = 1000 * (time.perf_counter() - started)
         yield {"work": "Command: measure 100 megapixels", "who": "rsnet", "ms": milliseconds, "peak_mb": peak}
 
-        ours = "-m", "rsnet", "measure", data / LABEL, "--out", Path(folder, "out")
-        theirs = __file__, data, Path(folder, "skan.csv")
-        for who, words, function in (("rsnet", ours, rsnet.measure), ("scikit-image, skan", theirs, with_skan)):
-            yield {"work": "Measure an HRF label", "who": who, "ms": best_ms(lambda f=function: f(mask))}
-            yield {"work": "Command: measure an HRF label", "who": who, "ms": best_ms(lambda w=words: run(*w), 1)}
+        for who, function in (("rsnet", rsnet.measure), (PEER, with_skan)):
+            yield {"work": "Measure an HRF label", "who": who, "ms": best_ms(functools.partial(function, mask))}
+        commands = {
+            "rsnet": ["-m", "rsnet", "measure", data / LABEL],
+            "rsnet, with --out": ["-m", "rsnet", "measure", data / LABEL, "--out", Path(folder, "out")],
+            PEER: [__file__, data, Path(folder, "skan.csv")],
+        }
+        for who, words in commands.items():
+            yield {
+                "work": "Command: measure an HRF label",
+                "who": who,
+                "ms": best_ms(functools.partial(run, *words), 1),
+            }
 
 
 if __name__ == "__main__":
