@@ -45,6 +45,7 @@ def plan(on_gpu: bool) -> dict[str, list[Worker]]:
         "predict": [("jax_nets.predict",), *(("torch_nets.predict", mode) for mode in modes)],
         "generator": [("generator.ours",), *(("generator.pytorch", mode) for mode in modes)],
         "ops": [("image_ops.all_ops",)],
+        "measure": [("morphometry.compare",)],
         "walk": [("walks.both",)],
         "pipeline": [("jax_nets.pipeline", shapes[0])],
         "ceilings": [("jax_nets.ceilings",)],

@@ -143,8 +143,12 @@ def test_a_gpu_step_lowers_with_the_kernels_that_it_can_run(monkeypatch, has_ten
     def loss(params, variables, images):
         return architecture.training_logits(variables | {"params": params}, images, jax.random.key(0))[0][0].sum()
 
-    variables, images = architecture.shapes(), jax.ShapeDtypeStruct((1, 32, 32, 3), dtype)
-    traced = jax.jit(jax.grad(loss)).trace(variables["params"], variables, images)
+    def ten_steps(variables, batches):
+        return jax.lax.scan(
+            lambda params, x: (jax.grad(loss)(params, variables, x), None), variables["params"], batches
+        )
+
+    traced = jax.jit(ten_steps).trace(architecture.shapes(), jax.ShapeDtypeStruct((10, 1, 32, 32, 3), dtype))
     program = traced.lower(lowering_platforms=("cuda",)).as_text()
     # The six narrow layers have five distinct kernels forward, and six backward.
     assert program.count("__gpu$xla.gpu.triton") == kernels

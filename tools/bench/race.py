@@ -46,7 +46,7 @@ def folded(data: Path, seed: int) -> Rows:
         with tempfile.TemporaryDirectory() as folder:
             rsnet.train("vessels/fast", data / "CHASE_DB1", folder, changes)
             log = [json.loads(line) for line in Workdir(folder).metrics.read_text().splitlines()]
-        return log[-1]["val_dice"], np.mean([row["seconds"] for row in log[1:]]) * steps / _LOG_EVERY
+        return log[-1]["val/dice"], np.mean([row["seconds"] for row in log[1:]]) * steps / _LOG_EVERY
 
     return _climb("rsnet vessels/fast", seed, attempt)
 

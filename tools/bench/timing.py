@@ -52,7 +52,7 @@ def random_batch(shape: list[int]) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.cache
 def first_weights() -> dict[str, Any]:
-    """The paper's UNet, the same for every contender. Another process makes it, so that JAX adds to no peer's memory."""
+    """The paper's UNet, the same for every contender. Another process makes it, to keep JAX out of a peer's memory."""
     script = (
         "import pickle, sys; from rsnet.models import Architecture; "
         f"pickle.dump(Architecture('unet', {WIDTHS}).initialise(0), sys.stdout.buffer)"

@@ -204,7 +204,7 @@ def _discriminators_loss(discriminators: Weights, batch: Any, mask: Tensor, imag
 def make_step(
     state: Weights, batch: Example, weights: dict[str, float], mode: str, device: str
 ) -> Callable[[], Tensor]:
-    """A step on one batch, which gives the generators' and the discriminators' loss. `mode` is as in `torch_twin.make_step`."""
+    """A step on one batch, which gives both losses. `mode` is as in `torch_twin.make_step`."""
     options, leaves = set(mode.split("+")), ([], [])
     generators, discriminators = (
         to_weights(state[name], device, own) for name, own in zip(("variables", "discriminators"), leaves, strict=True)
