@@ -61,7 +61,7 @@ def load_model(source: ModelSource, trust_code: bool | str = False) -> Model:
     if isinstance(source, str) and source in shipped:
         if workdir.run.exists():
             raise RsnetError(f"{source} is both a shipped model and a run here; write ./{source} or {shipped[source]}")
-        # Checking the weights traces the network, which would slow every start, and the tests cover these.
+        # Checking the weights traces the network, which would slow every start. Tests check the shipped ones.
         return _from_bundle(shipped[source], trust_code)
     if workdir.root.is_file():
         return _checked(_from_bundle(workdir.root, trust_code), workdir.root)
@@ -98,7 +98,7 @@ def _assemble(record: dict[str, Any], members: list[PyTree], path: epath.Path, t
         if wrong := [name for name, is_sound in sound.items() if not is_sound]:
             raise RsnetError(f"its {wrong[0]} cannot be read")
         if record.get("meaning"):
-            Meaning.from_json(record["meaning"])
+            Meaning.from_json(record["meaning"])  # A malformed one is refused now, and not in the middle of a command.
         if spec.architecture.is_built_in:
             members = [migration.upgrade(member) for member in members]
     name = spec.architecture.name
@@ -226,4 +226,5 @@ def _without_paths(value: Any, field: str = "") -> Any:
     if isinstance(value, list | tuple):
         return [_without_paths(part, field) for part in value]
     # A plug-in's arguments may hold a path under any name, so text that looks like one goes too.
-    return "" if isinstance(value, str) and (field in _PATH_FIELDS or _LIKE_A_PATH.search(value)) else value
+    is_path = field in _PATH_FIELDS or ("args." in field and _LIKE_A_PATH.search(str(value)))
+    return "" if isinstance(value, str) and is_path else value

@@ -124,23 +124,27 @@ class Architecture:
             return
         images = jax.ShapeDtypeStruct((2, *[crop or self._example_side] * 2, self.channels), np.float32)
         try:
-            jax.eval_shape(self.training_logits, self.shapes(), images, jax.random.key(0))
+            variables = self.shapes()
+            _, updated = jax.eval_shape(self.training_logits, variables, images, jax.random.key(0))
         except RsnetError:
             raise
         except Exception as error:  # The user's code can raise anything.
             raise self._broken_contract(images.shape, str(plugins.failure("it", error))) from error
+        for name, collection in updated.items():
+            if jax.tree.structure(collection) != jax.tree.structure(variables[name]):
+                raise RsnetError(f"{self.name}: its collection {name!r} grows at each step; sow into 'intermediates'")
 
     def initialise(self, seed: int) -> PyTree:
-        """The network's first variables, as NumPy arrays."""
+        """The network's first variables, as NumPy arrays. They include those that only training uses."""
         from rsnet.models import weights
 
-        return weights.initialise(self.build(), seed, self._example(), train=False)
+        return weights.initialise(self.build(), seed, self._example(), train=True)
 
     def shapes(self) -> PyTree:
         """The shape and dtype of each of the network's variables. Nothing is allocated."""
         from rsnet.models import weights
 
-        return weights.shapes(self.build(), self._example(), train=False)
+        return weights.shapes(self.build(), self._example(), train=True)
 
     def logits(self, variables: PyTree, images: Images, fused: bool = True) -> Logits:
         """The prediction, in evaluation mode and in float32.
@@ -151,6 +155,7 @@ class Architecture:
             fused: Whether faster kernels may stand in for the layers. They allow `jax.grad`, but not `jax.jvp`.
         """
         height, width = images.shape[1:3]
+        # This rounds up in a form that JAX can follow for the symbolic sizes of an export.
         below, right = (self.stride * -(-side // self.stride) - side for side in (height, width))
         padded = jnp.pad(images, ((0, 0), (0, below), (0, right), (0, 0)))
         logits = self._apply(self.build(), variables, padded, fused, train=False)

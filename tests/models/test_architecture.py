@@ -21,12 +21,15 @@ class Net(nn.Module):
     sizes: tuple[int, ...] = (4,)
     outputs: int = 0
     stride: int = 2
+    collection: str = "intermediates"
 
     @nn.compact
     def __call__(self, images, train):
         x = nn.BatchNorm(not train)(nn.Conv(self.sizes[0], (3, 3), strides=2)(images))
         x = nn.Dropout(0.5, deterministic=not train)(x).repeat(2, axis=1).repeat(2, axis=2)
-        self.sow("intermediates", "features", x)
+        self.sow(self.collection, "features", x)
+        if train:
+            self.sow("intermediates", "side_logits", nn.Dense(self.num_classes)(x))
         return nn.Conv(self.outputs or self.num_classes, (1, 1))(x)
 
 
@@ -49,8 +52,11 @@ def test_a_users_network_is_folded_and_gets_its_dropout_key():
     variables = architecture.initialise(0)
     assert architecture.stride == 4 and variables["params"]["Conv_0"]["kernel"].shape == (3, 3, 12, 4)
     train = jax.jit(architecture.training_logits)
-    ((first,), updated), ((again,), _), ((other,), _) = (train(variables, IMAGES, jax.random.key(n)) for n in (0, 0, 1))
-    assert first.shape == (2, 8, 12, 2) and np.array_equal(first, again) and not np.array_equal(first, other)
+    (first, side), updated = train(variables, IMAGES, jax.random.key(0))
+    again, other = (train(variables, IMAGES, jax.random.key(seed))[0][0] for seed in (0, 1))
+    assert (
+        first.shape == side.shape == (2, 8, 12, 2) and np.array_equal(first, again) and not np.array_equal(first, other)
+    )
     assert list(updated) == ["batch_stats"] and np.any(updated["batch_stats"]["BatchNorm_0"]["mean"])
     odd = jax.eval_shape(architecture.logits, variables, IMAGES[:, :7, :9].astype(jnp.bfloat16))
     assert odd.shape == (2, 7, 9, 2) and odd.dtype == jnp.float32
@@ -68,6 +74,7 @@ def test_a_users_network_is_folded_and_gets_its_dropout_key():
         ({"args": {"outputs": 2}}, 8, r"returned shape \(2, 8, 8, 2\), not logits of shape \(2, 8, 8, 1\)"),
         ({"args": {"outputs": 1}, "fold": 2}, 8, "input.mode to native"),
         ({"args": {"stride": 1}}, 7, "`stride`"),
+        ({"args": {"collection": "losses"}}, 8, "'losses' grows"),
         ({}, 7, "multiple of 2 for this model, such as 8"),
     ],
 )
