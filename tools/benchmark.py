@@ -48,6 +48,7 @@ def plan(on_gpu: bool) -> dict[str, list[Worker]]:
         "measure": [("morphometry.compare",)],
         "walk": [("walks.both",)],
         "pipeline": [("jax_nets.pipeline", shapes[0])],
+        "host": [(f"free_network.{name}",) for name in ("predict_folder", "predict_start", "streaming")],
         "ceilings": [("jax_nets.ceilings",)],
         "commands": [("commands.everyday",)],
         "sweep": [("sweeps.ours", *sweep), ("sweeps.pytorch", *sweep, fastest)],

@@ -23,7 +23,7 @@ from rsnet.errors import RsnetError
 from rsnet.inference.model import Model
 from rsnet.inference.spec import ModelSpec
 from rsnet.models import migration
-from rsnet.runtime import compile_cache, files
+from rsnet.runtime import compile_cache, files, plugins
 from rsnet.runtime.workdir import Workdir
 
 if TYPE_CHECKING:
@@ -113,9 +113,11 @@ def _assemble(record: dict[str, Any], members: list[PyTree], path: epath.Path, t
 def _checked(model: Model, path: epath.Path) -> Model:
     """Refuses weights that do not fit the network, without allocating anything of the sizes that it claims."""
     architecture = model.spec.architecture
-    # The user's own network may have been edited since it was trained, which is no fault of the file.
-    with _reading(path) if architecture.is_built_in else contextlib.nullcontext():
+    try:
         expected = {name: leaf.shape for name, leaf in _flatten(architecture.shapes()).items()}
+    except Exception as error:  # The user's own network may have been edited since, and can raise anything.
+        cause = error if isinstance(error, RsnetError) else plugins.failure(architecture.name, error)
+        raise RsnetError(f"{path}: {cause}") from error
     for arrays in map(_flatten, model.members):
         for name in sorted(expected.keys() | arrays.keys()):
             found, needed = arrays[name].shape if name in arrays else "absent", expected.get(name, "absent")
