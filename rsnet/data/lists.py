@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -139,9 +140,11 @@ def _groups(
     for heading, cells in (columns.get("group") or columns.get("fold", {})).items():
         # Filling in may join photos that are independent. That is safe, whereas parting a subject is a leak.
         cells = list(itertools.accumulate(cells, lambda above, cell: cell or above)) if _is_merged(cells) else cells
-        spellings: dict[str, str] = {}  # `P1` and `p1` are one subject, who keeps the first spelling.
+        spellings: dict[str, str] = {}  # `P1` and `p1`, or `7` and `7.0`, are one subject, under the first spelling.
         given[heading] = [
-            None if cell.lower() in _MISSING else prefix + spellings.setdefault(naming.fold(cell), cell)
+            None
+            if cell.lower() in _MISSING
+            else prefix + spellings.setdefault(naming.fold(cell).removesuffix(".0"), cell)
             for cell in cells
         ]
     if not given:
@@ -194,7 +197,10 @@ def read_list(path: epath.Path, options: DataOptions) -> Listing:
 def _beside(path: epath.Path, name: str) -> Any:
     if name.lower() in _MISSING:
         return None
-    return epath.Path(name) if files.is_remote(name) else path.parent / name
+    # macOS stores accents as separate characters, and a list may spell them the other way.
+    spellings = dict.fromkeys([name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)])
+    found = [epath.Path(one) if files.is_remote(one) else path.parent / one for one in spellings]
+    return next((one for one in found if len(found) > 1 and one.exists()), found[0])
 
 
 def _annotation(path: epath.Path, photo: epath.Path, options: DataOptions) -> Any:
@@ -238,7 +244,9 @@ def is_list_in(folder: epath.Path, path: epath.Path) -> bool:
         table = read_table(path)
     except RsnetError:
         return False  # It is no table at all.
-    return bool(table and table.has_labels and (table.problems or any(_exists(path, row) for row in table.rows)))
+    if table is None or not table.has_labels:
+        return False
+    return bool(table.problems) or not table.rows or any(_exists(path, row) for row in table.rows)
 
 
 def _exists(path: epath.Path, row: Row) -> bool:

@@ -278,6 +278,7 @@ def listed_with(root, header, cells):
     ("header", "cells"),
     [
         ("patient_id", "a|a|a|b|B|b"),
+        ("case", "7|7.0|7|8|8|8"),
         ("Subject No.", "1|||2||"),
         ("fold", "0|0|0|1|1|1"),
         ("video,PatientID,age", "1,a,5|1,a,5|2,a,5|3,b,5|4,b,5|4,b,5"),
@@ -439,3 +440,9 @@ def test_real_sets_and_their_groups(real_data, name, options, counts):
 def test_real_labels_from_another_folder(real_data):
     samples = listed(Patterns(f"{real_data}/HRF/images", f"{real_data}/HRF-AV")).samples
     assert [sample.split for sample in samples if sample.fov] == ["train"] * 15 + ["test"] * 9
+
+
+def test_a_list_finds_accents_that_are_stored_the_other_way(tmp_path):
+    write_set(tmp_path, "e\u0301{}.jpg", "\u00e9{}.png", [1])
+    (tmp_path / "list.csv").write_text("image,mask\n\u00e91.jpg,e\u03011.png", encoding="utf-8")
+    np.testing.assert_array_equal(Dataset(tmp_path / "list.csv")[0].label, label(1))
