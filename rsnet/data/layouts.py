@@ -203,10 +203,3 @@ def _nothing_pairs(found: Stock, listing: Listing) -> str:
 
 def _main_folder(root: epath.Path, members: Sequence[Entry]) -> str:
     return shlex.quote(str(root.joinpath(*entries.common_parts(one.folders for one in members)))) if members else ""
-
-
-def list_folder(root: epath.Path) -> Listing:
-    try:
-        return find_samples(root)
-    except RsnetError:
-        return Listing()

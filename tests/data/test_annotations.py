@@ -12,6 +12,7 @@ from hypothesis import given
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
+from scipy import ndimage
 
 from rsnet import RsnetError
 from rsnet.data import images, inputs
@@ -101,23 +102,45 @@ def test_coco_runs_match_pycocotools(tmp_path):
             np.testing.assert_array_equal(found["crack"], mask)
 
 
-def test_yolo_polygons_match_opencv(tmp_path):
-    """Ultralytics calls `fillPoly` on the truncated corners."""
-    source, different, total = save(tmp_path / "0.jpg", photo(0)), 0, 0
-    for corners in polygons(100):
-        fractions = (corners / [WIDTH, HEIGHT]).clip(0, 0.99).round(6)
-        whole = (fractions.astype(np.float32) * np.float32([WIDTH, HEIGHT])).astype(np.int32)
-        expected = cv2.fillPoly(np.zeros((HEIGHT, WIDTH), np.uint8), [whole], 1) > 0
-        found = decoded(tmp_path / "0.txt", "0 " + " ".join(map(str, fractions.ravel())), photo=source)["0"]
-        different, total = different + (found != expected).sum(), total + expected.sum()
-    assert different < 0.01 * total, different / total
+def by_pillow(corners, shape=(HEIGHT, WIDTH)):
+    """LabelMe's own export."""
+    canvas = Image.new("L", shape[::-1])
+    ImageDraw.Draw(canvas).polygon(np.ravel(corners).tolist(), outline=1, fill=1)
+    return np.asarray(canvas) > 0
 
 
-def test_labelme_shapes_follow_its_drawing_rule(tmp_path):
-    line = [[2.5, 3.5], [40.2, 20.7], [50, 5]]
-    expected = {name: Image.new("L", (WIDTH, HEIGHT)) for name in ("round", "line")}
-    ImageDraw.Draw(expected["round"]).ellipse([15, 15, 25, 25], outline=1, fill=1)
-    ImageDraw.Draw(expected["line"]).line([tuple(point) for point in line], fill=1, width=3)
+def by_opencv(corners):
+    """What Ultralytics trains on."""
+    return cv2.fillPoly(np.zeros((HEIGHT, WIDTH), np.uint8), [np.int32(corners)], 1) > 0
+
+
+def as_labelme_and_yolo(folder, corners):
+    text = "0 " + " ".join(map(str, (np.array(corners) / [WIDTH, HEIGHT]).ravel()))
+    yield decoded(folder / "0.json", labelme_file(("0", "polygon", np.array(corners).tolist())))["0"]
+    yield decoded(folder / "0.txt", text, size=(HEIGHT, WIDTH))["0"]
+
+
+def test_labelme_and_yolo_polygons_differ_from_their_tools_only_along_the_edge(tmp_path):
+    rng, around = np.random.default_rng(0), np.ones((3, 3))
+    for _ in range(30):
+        angles = np.linspace(0, 2 * np.pi, 8, endpoint=False) + rng.uniform(0, 0.4, 8)
+        corners = [28, 20] + rng.uniform(9, 18, (8, 1)) * np.c_[np.cos(angles), np.sin(angles)]
+        for found, theirs in zip(as_labelme_and_yolo(tmp_path, corners), (by_pillow, by_opencv), strict=True):
+            np.testing.assert_array_equal(found, by_pycocotools(corners))
+            is_edge = ndimage.binary_dilation(found, around) & ~ndimage.binary_erosion(found, around)
+            assert (found != theirs(corners))[~is_edge].sum() <= 2  # Sharp tips reach a little farther.
+
+
+def test_a_hairline_stays_a_connected_line(tmp_path):
+    corners = [[2, 3.1], [50, 30.1], [54, 30], [54, 36], [48, 36], [50, 30.4], [2, 3.4]]
+    assert ndimage.label(by_pycocotools(corners), np.ones((3, 3)))[1] > 5
+    for found in as_labelme_and_yolo(tmp_path, corners):
+        assert ndimage.label(found, np.ones((3, 3)))[1] == 1 and found[3, 2] and found.sum() < 110
+
+
+def test_labelme_shapes(tmp_path):
+    line, drawn = [[2.5, 3.5], [40.2, 20.7], [50, 5]], Image.new("L", (WIDTH, HEIGHT))
+    ImageDraw.Draw(drawn).line([tuple(point) for point in line], fill=1, width=3)
     content = labelme_file(
         ("ring", "polygon", SQUARE),
         ("_background_", "polygon", HOLE),
@@ -127,10 +150,11 @@ def test_labelme_shapes_follow_its_drawing_rule(tmp_path):
     )
     patch = base64.b64encode(images.encode(np.ones((2, 3), bool))).decode()
     content["shapes"].append({"label": "patch", "shape_type": "mask", "points": [[4, 5], [6, 6]], "mask": patch})
-    expected |= {"ring": block(10, 31, 10, 31) & ~block(15, 21, 15, 21), "box": block(1, 9, 2, 10)}
     found = decoded(tmp_path / "0.json", content, line_width=3)
-    for name, mask in (expected | {"patch": block(5, 7, 4, 7)}).items():
-        np.testing.assert_array_equal(found[name], np.asarray(mask) > 0, name)
+    np.testing.assert_array_equal(found["ring"], block(10, 30, 10, 30) & ~block(15, 20, 15, 20))
+    np.testing.assert_equal([found[name] for name in ("box", "patch")], [block(1, 8, 2, 9), block(5, 7, 4, 7)])
+    np.testing.assert_array_equal(found["line"], np.asarray(drawn) > 0)
+    assert found["round"].sum() == pytest.approx(25 * np.pi, abs=5) and found["round"][17:23, 17:23].all()
     with pytest.raises(RsnetError, match="--line-width 3"):
         decoded(tmp_path / "0.json", content)
 
@@ -169,6 +193,8 @@ def assert_reads_back(folder, mask):
     path = folder / "a.json"
     np.testing.assert_equal(decoded(path, labelme.encode(classes, "a.png")), present)
     np.testing.assert_equal(decoded(path, coco.encode([coco.describe(classes, "a.png")])), present)
+    pieces = [by_pillow(one["points"], mask.shape) for one in json.loads(labelme.encode({"a": mask}, ""))["shapes"]]
+    np.testing.assert_array_equal(sum(pieces, np.zeros(mask.shape)), mask)
     theirs = COCO(path)
     for number, own in enumerate(classes.values(), 1):
         pieces = map(theirs.annToMask, theirs.loadAnns(theirs.getAnnIds(catIds=[number])))

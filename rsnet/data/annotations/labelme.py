@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from etils import epath
 from jaxtyping import Bool
-from PIL import Image, ImageDraw
 
 from rsnet.data import images
 from rsnet.data.annotations import outlines, shapes
-from rsnet.data.annotations.shapes import Annotation, Brush, Points, Shape
+from rsnet.data.annotations.shapes import Annotation, Brush, Shape
 from rsnet.errors import RsnetError
+from rsnet.runtime import files
 
 _POINT_RADIUS = 5
 
@@ -28,7 +28,7 @@ class _EmbeddedPhoto(NamedTuple):
 
     def read_bytes(self) -> bytes:
         try:
-            return base64.b64decode(json.loads(self.path.read_bytes())["imageData"])
+            return base64.b64decode(json.loads(files.read_bytes(self.path))["imageData"])
         except shapes.MALFORMED as error:
             raise RsnetError(f"{self.path}: its imageData is damaged") from error
 
@@ -57,19 +57,15 @@ def _shape(record: dict[str, Any]) -> Shape:
     if kind == "mask":
         return Shape(name, _paste, (_EmbeddedMask(record["mask"]), *map(int, corners[0])))
     if kind == "rectangle":
-        return Shape(name, shapes.fill_with_edge, (shapes.box(*corners.min(axis=0), *corners.max(axis=0)),))
+        return Shape(name, shapes.fill_connected, (shapes.box(*corners.min(axis=0), *corners.max(axis=0)),))
     if kind in ("circle", "point"):
         radius = np.linalg.norm(corners[1] - corners[0]) if kind == "circle" else _POINT_RADIUS
-        return Shape(name, _fill_circle, (corners[0], radius))
+        return Shape(name, shapes.fill_connected, (shapes.points(corners[0] + radius * shapes.unit_circle()),))
     if kind in ("line", "linestrip"):
         return Shape(name, shapes.stroke, (corners,))
     if kind in ("polygon", "rotation", "oriented_rectangle"):
-        return Shape(name, shapes.fill_with_edge, (corners,))
+        return Shape(name, shapes.fill_connected, (corners,))
     raise ValueError(f"the shape type {kind!r} is not known")
-
-
-def _fill_circle(brush: Brush, centre: Points, radius: float) -> None:
-    ImageDraw.Draw(brush.canvas).ellipse([*(centre - radius), *(centre + radius)], outline=brush.ink, fill=brush.ink)
 
 
 def _paste(brush: Brush, picture: _EmbeddedMask, left: int, top: int) -> None:
@@ -85,7 +81,7 @@ def encode(masks: Mapping[str, Bool[np.ndarray, "h w"]], image_path: str) -> byt
     """
     height, width = next(iter(masks.values())).shape
     found = [
-        {"label": name, **_describe(piece), "group_id": None, "description": "", "flags": {}}
+        {"label": name, "shape_type": "polygon", "points": _corners(piece), "group_id": None, "flags": {}}
         for name, mask in masks.items()
         for piece in outlines.pieces(mask)
     ]
@@ -93,17 +89,9 @@ def encode(masks: Mapping[str, Bool[np.ndarray, "h w"]], image_path: str) -> byt
     return json.dumps(record | {"imageHeight": height, "imageWidth": width}).encode()
 
 
-def _describe(piece: outlines.Piece) -> dict[str, Any]:
-    # LabelMe fills every pixel that a polygon's edge touches. So each point moves from the border between two pixels
-    # to just inside the piece's own, where it also looks right on the screen.
+def _corners(piece: outlines.Piece) -> list[list[float]]:
+    # LabelMe's own export fills every pixel that a polygon's edge touches. So each point moves from the border between
+    # two pixels to just inside the piece's own, where that rule and filling by pixel centres agree.
     lower, upper = np.floor(piece.outline).astype(int), np.ceil(piece.outline).astype(int)
     own = np.where(piece.mask[lower[:, 1], lower[:, 0], None], lower, upper)
-    corners = outlines.corners_only(own + 0.5 + 0.75 * (piece.outline - own))
-    canvas = Image.new("L", piece.mask.shape[::-1])
-    shapes.fill_with_edge(Brush(canvas, 1, 0), corners)
-    if np.array_equal(canvas, piece.mask):
-        return {"shape_type": "polygon", "points": (corners + piece.corner).tolist()}
-    # Pillow's filling is not exact where many edges meet in one pixel. LabelMe can also hold the pixels themselves.
-    inner = piece.mask[1:-1, 1:-1]
-    ends = np.add([(1, 1), inner.shape[::-1]], piece.corner).tolist()
-    return {"shape_type": "mask", "points": ends, "mask": base64.b64encode(images.encode(inner)).decode()}
+    return (outlines.corners_only(own + 0.5 + 0.75 * (piece.outline - own)) + piece.corner).tolist()

@@ -100,10 +100,28 @@ def refuse_box(_: Brush) -> None:
     raise RsnetError("it is a bounding box without an outline; export the labels for segmentation")
 
 
-def fill_with_edge(brush: Brush, corners: Points) -> None:
-    """Fills a polygon and the pixels that its edge passes through, as LabelMe does with Pillow."""
-    if len(corners) > 1:
-        ImageDraw.Draw(brush.canvas).polygon(corners.ravel().tolist(), outline=brush.ink, fill=brush.ink)
+def fill_connected(brush: Brush, corners: Points) -> None:
+    """Fills a polygon as `fill_centres` does, but keeps it in one piece where it is narrower than a pixel.
+
+    LabelMe and YOLO themselves fill every pixel that the edge touches, which makes a thin shape much wider than it was
+    drawn. Here those pixels are added only along a hairline, which would otherwise fall apart into dots.
+    """
+    from scipy import ndimage
+
+    if not len(corners):
+        return
+    low = np.floor(corners.min(axis=0)).clip(0, brush.canvas.size).astype(int)
+    high = np.floor(corners.max(axis=0) + 1).clip(0, brush.canvas.size).astype(int)
+    if (high <= low).any():
+        return
+    inside, touched = (Image.new("L", tuple((high - low).tolist())) for _ in range(2))
+    fill_centres(Brush(inside, 1, 0), corners, tuple(low.tolist()))
+    mask, around = np.asarray(inside) > 0, np.ones((3, 3), bool)
+    if ndimage.label(mask, around)[1] != 1:
+        ImageDraw.Draw(touched).line((np.floor([*corners, corners[0]]) - low).ravel().tolist(), fill=1)
+        edge, body = np.asarray(touched) > 0, ndimage.binary_opening(mask, np.ones((2, 2)))
+        mask |= edge & ndimage.binary_dilation(edge & ~ndimage.binary_dilation(body, around), around)
+    paste(brush, mask, *low.tolist())
 
 
 def stroke(brush: Brush, corners: Points) -> None:
@@ -119,16 +137,17 @@ def paste(brush: Brush, mask: Bool[np.ndarray, "h w"], left: int = 0, top: int =
         brush.canvas.paste(brush.ink, (left, top), Image.fromarray(mask))
 
 
-def fill_centres(brush: Brush, corners: Points) -> None:
+def fill_centres(brush: Brush, corners: Points, origin: tuple[int, ...] = (0, 0)) -> None:
     """Fills the pixels whose centres lie inside a polygon, rounding exactly as pycocotools does.
 
     That library walks along the outline on a grid five times finer than the pixels. Wherever the walk crosses the
-    middle of a column, the pixels below change between outside and inside.
+    middle of a column, the pixels below change between outside and inside. `origin` is the (x, y) of the canvas's first
+    pixel, if the canvas is only a part of the photo.
     """
     if len(corners) < 3:
         return
     width, height = brush.canvas.size
-    x, y = _walk((corners * _COCO_SCALE + 0.5).astype(np.int64)).T
+    x, y = (_walk((corners * _COCO_SCALE + 0.5).astype(np.int64)) - _COCO_SCALE * np.array(origin)).T
     steps = np.flatnonzero(np.diff(x))
     left, upper = np.minimum(x[steps], x[steps + 1]), np.minimum(y[steps], y[steps + 1])
     columns, offsets = np.divmod(left, _COCO_SCALE)

@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 from etils import epath
-from PIL import ImageDraw
 
 from rsnet.data.annotations import shapes
 from rsnet.data.annotations.shapes import Annotation, Brush, Points, Shape
@@ -40,10 +38,7 @@ def _shape(numbers: list[float], names: Mapping[int, str]) -> Shape:
 
 
 def _fill(brush: Brush, fractions: Points) -> None:
-    """Ultralytics rounds the corners down, and OpenCV then fills the polygon and draws its edge."""
-    corners = shapes.points((fractions.astype(np.float32) * np.float32(brush.canvas.size)).astype(int))
-    shapes.fill_with_edge(brush, corners)
-    ImageDraw.Draw(brush.canvas).line([*corners.ravel().tolist(), *corners[0].tolist()], fill=brush.ink)
+    shapes.fill_connected(brush, shapes.points(fractions * brush.canvas.size))
 
 
 def read_names(path: epath.Path, text: str) -> dict[int, str]:
