@@ -73,6 +73,8 @@ def get_config() -> ConfigDict:
     train.optimizer = "adamw"  # optax's, with b2 = 0.99. Or any "module:function", such as "optax:lion".
     train.optimizer_args = {}  # Its other keyword arguments.
     train.precision = "auto"  # float32, bfloat16, or auto: bfloat16 on accelerators.
+    # False normalises each device's crops alone: far fewer collectives, but results then depend on the device count.
+    train.sync_batch_norm = True
     train.init_from = ""  # A model to fine-tune. Its network and fold replace this config's.
     train.init_input = "parent"  # Whose input size and contrast a fine-tune uses: parent or config.
     train.validations = 8  # Evenly spaced, the last at the final step.
