@@ -67,7 +67,7 @@ def coco_file(*segmentations, names=("0.jpg",)):
     return {
         "categories": [{"id": 0, "name": "unused"}, {"id": 7, "name": "crack"}],
         "images": [{"id": i, "file_name": name, "height": HEIGHT, "width": WIDTH} for i, name in enumerate(names)],
-        "annotations": [{"image_id": 0, "category_id": 7, "segmentation": one} for one in segmentations],
+        "annotations": [{"image_id": "0", "category_id": 7.0, "segmentation": one} for one in segmentations],
     }
 
 

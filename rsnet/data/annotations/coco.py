@@ -15,18 +15,19 @@ from rsnet.data.annotations.shapes import Annotation, Brush, Shape
 
 def parse(path: epath.Path, record: dict[str, Any]) -> list[Annotation]:
     """A photo that is listed but has no annotations shows nothing."""
-    # Ids are compared as text, because some exporters quote them in one table and not in another.
-    names = {str(category["id"]): shapes.class_name(category["name"]) for category in record.get("categories") or ()}
+    names = {shapes.text(category["id"]): shapes.text(category["name"]) for category in record.get("categories") or ()}
     drawn = collections.defaultdict(list)
     for item in record["annotations"]:
-        category = shapes.class_name(item.get("category_id", "foreground"))
-        drawn[str(item["image_id"])] += _shapes(names.get(category, category), item.get("segmentation"))
+        category = shapes.text(item.get("category_id", "foreground"))
+        drawn[shapes.text(item["image_id"])] += _shapes(names.get(category, category), item.get("segmentation"))
     found = {}
     for image in record["images"]:
-        key, size = str(image["id"]), shapes.size(image.get("height"), image.get("width"))
+        key, size = shapes.text(image["id"]), shapes.size(image.get("height"), image.get("width"))
         if key in found:
             raise ValueError(f"two images have the id {key}")
-        found[key] = Annotation(path, "COCO", (str(image["file_name"]),), drawn.pop(key, []), size, is_shared=True)
+        found[key] = Annotation(
+            path, "COCO", (shapes.text(image["file_name"]),), drawn.pop(key, []), size, is_shared=True
+        )
     if drawn:
         raise ValueError(f"an annotation belongs to the image {next(iter(drawn))}, which is not listed")
     return list(found.values())

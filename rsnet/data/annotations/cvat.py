@@ -28,7 +28,7 @@ def _shape(item: "Element") -> Shape:
     def numbers(*names: str) -> list[float]:
         return [float(item.attrib[name]) for name in names]
 
-    name = item.attrib["label"].strip()
+    name = shapes.text(item.attrib["label"])
     name = shapes.BACKGROUND if name.lower() == "background" else name
     rotation = float(item.get("rotation", 0))
     if item.tag == "mask":

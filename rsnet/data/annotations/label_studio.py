@@ -39,7 +39,7 @@ def _names(task: dict[str, Any]) -> tuple[str, ...]:
 
 def _shape(region: dict[str, Any], labels: list[str] | None) -> Shape | None:
     kind, value = region["type"].removesuffix("labels"), region["value"]
-    name = shapes.class_name((value.get(region["type"]) or labels or ["foreground"])[0])
+    name = shapes.text((value.get(region["type"]) or labels or ["foreground"])[0])
     if kind == "brush":
         return Shape(name, _paste_brush, (bytes(list(value["rle"])),))
     if kind in ("choices", "textarea", "rating", "number", "taxonomy"):

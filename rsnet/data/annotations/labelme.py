@@ -52,7 +52,7 @@ def parse(path: epath.Path, record: dict[str, Any]) -> list[Annotation]:
 
 
 def _shape(record: dict[str, Any]) -> Shape:
-    name, kind = shapes.class_name(record["label"]), record.get("shape_type") or "polygon"
+    name, kind = shapes.text(record["label"]), record.get("shape_type") or "polygon"
     corners = shapes.points(record["points"])
     if kind == "mask":
         return Shape(name, _paste, (_EmbeddedMask(record["mask"]), *map(int, corners[0])))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -75,10 +76,11 @@ class Annotation:
         return images.Decoded(pixels, class_names=names)
 
 
-def class_name(value: object) -> str:
-    if not isinstance(value, str | int):
-        raise TypeError("a class name must be text")
-    return str(value).strip()
+def text(value: object) -> str:
+    """A name or an id. Exporters write the same id as `7`, `7.0` and `"7"`, even within one file."""
+    if not isinstance(value, str | int | float):
+        raise TypeError(f"a name or an id must be text or a number, not {type(value).__name__}")
+    return unicodedata.normalize("NFC", value.strip()) if isinstance(value, str) else str(value).removesuffix(".0")
 
 
 def size(height: Any, width: Any) -> tuple[int, int] | None:

@@ -55,4 +55,4 @@ def read_names(path: epath.Path, text: str) -> dict[int, str]:
         raise ValueError(" ".join(str(error).split())) from error
     names = content.get("names", {}) if isinstance(content, dict) else {}
     numbered = names.items() if isinstance(names, dict) else enumerate(names)
-    return {int(number): shapes.class_name(name) for number, name in numbered}
+    return {int(number): shapes.text(name) for number, name in numbered}
