@@ -1,6 +1,6 @@
 """Prints how far `rsnet measure`'s figures can be trusted on real data, as the tables of docs/measuring.md.
 
-    python tools/stability.py --data DATA [--only stability|agreement] [--images 20]
+    python tools/stability.py --data DATA [--only stability|agreement] [--images 14]
 
 DATA holds CHASE_DB1, STARE, HRF and DeepCrack. `stability` turns and enlarges the labels. `agreement` compares the
 figures from the shipped models' masks, on images that they have not learnt from, and those from the second observer's,
@@ -30,7 +30,9 @@ SECOND_OBSERVER = {"CHASE_DB1": ("1stHO", "2ndHO"), "STARE": ("ah", "vk")}
 
 def figures(mask: np.ndarray, pixel: float = 1) -> dict[str, float]:
     found = rsnet.measure(mask, f"{pixel}mm")
-    return {name: np.nan if found[name] is None else found[name] for name in FIGURES}
+    # A figure that a mask lacks becomes NaN, which pandas skips.
+    found = {name: np.nan if value is None else value for name, value in found.items()}
+    return {name.partition("_mm")[0].removesuffix("_per"): found[name] for name in FIGURES}
 
 
 def redrawn(mask: np.ndarray, change: Callable[[Image.Image], Image.Image]) -> np.ndarray:
@@ -88,7 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", choices=("stability", "agreement"))
-    parser.add_argument("--images", type=int, default=20, help="per set; fewer of HRF, and more cracks for agreement")
+    parser.add_argument("--images", type=int, default=14, help="per set; fewer of HRF, and more cracks for agreement")
     args = parser.parse_args()
     for study in (stability, agreement):
         if args.only in (None, study.__name__):

@@ -1,5 +1,6 @@
 """Measures the lines in a mask, in files of masks, or in photos that a model segments."""
 
+import collections
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from rsnet.inference.bundle import ModelSource
 
 WIDTH_SOURCES = ("photo", "linear-photo", "mask")
+_Tables = tuple[list[figures.Row], figures.Columns, figures.Columns]  # One class's rows, pieces and segments.
 _DEFAULT_WIDTHS = Widths()
 _THREADS = min(files.THREADS, 4)  # Each holds a whole image and its graph.
 
@@ -143,9 +145,7 @@ def measure_files(
         class_names, found = scenes.from_photos(names, configure(model, threshold, flips, trust_code), fov, problems)
     writer = None if out is None else Writer(out, inputs, paths, class_names)
 
-    def measure_one(
-        scene: Scene,
-    ) -> tuple[epath.Path, list[tuple[list[figures.Row], figures.Columns, figures.Columns]]]:
+    def measure_one(scene: Scene) -> tuple[epath.Path, list[_Tables]]:
         name, shape = names.of[scene.path], scene.masks.shape[1:]
         try:
             scale = _own_scale(scene.header) if scale_of is None else scale_of(name)
@@ -157,10 +157,11 @@ def measure_files(
             raise RsnetError(f"{scene.path}: {error}") from error
         if writer is not None:
             writer.add(scene, measured)
-        return scene.path, [one[1:] for one in measured]
+        return scene.path, [(one.rows, one.pieces, one.segments) for one in measured]  # The pixels are let go.
 
     outcomes = files.map_ahead(measure_one, found, _THREADS)
     done = dict(scenes.sound(tqdm(outcomes, total=len(paths), unit="image", disable=None, leave=False), problems))
+    problems = _grouped(problems)
     if not done:
         raise_all(problems)
     rows, pieces, segments = zip(*(one for path in paths for one in done.get(path, ())), strict=True)
@@ -172,6 +173,15 @@ def measure_files(
     except RsnetError as error:
         raise IncompleteError(str(error), tables) from None
     return tables
+
+
+def _grouped(problems: Sequence[str]) -> list[str]:
+    """Gives each cause once, after all the files that have it."""
+    files_with = collections.defaultdict(list)
+    for problem in problems:
+        name, _, cause = problem.partition(": ")
+        files_with[cause].append(name)
+    return [f"{', '.join(names)}: {cause}" for cause, names in files_with.items()]
 
 
 def _checked(widths_from: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -43,8 +44,8 @@ class Scale(NamedTuple):
 
 
 def normalise(text: str) -> str:
-    """Lower case, with one spelling for micrometres."""
-    return re.sub("[µμ]m|microns?", "um", text.strip().lower())
+    """Lower case, with plain digits and one spelling for micrometres."""
+    return re.sub("μm|microns?", "um", unicodedata.normalize("NFKC", text).strip().lower())
 
 
 def parse_length(given: str | float, what: str) -> Length:

@@ -87,6 +87,11 @@ def test_a_bad_mask_is_named_and_the_rest_are_written(cli, masks, tmp_path):
     assert "cut.png" in (tmp_path / "out/index.html").read_text()
 
 
+def test_advice_is_given_once_for_all_files(cli, masks):
+    status, _, error = cli("measure", "masks", "--min-length", "5mm")
+    assert status == 1 and error.count("give --pixel-size") == 1 and error.count("_mask.png") == 3
+
+
 def test_odd_names_stay_text(cli, masks, tmp_path):
     names = ["=1+1.png", "<img src=x onerror=alert(1)>.png", os.fsdecode(b"fa\xe7ade.png"), "裂縫.png"]
     for name in names:
