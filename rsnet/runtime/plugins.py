@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ml_collections import FrozenConfigDict
+from ml_collections import ConfigDict
 
 from rsnet.errors import RsnetError, unknown
 
@@ -61,7 +61,7 @@ class Plugin:
 
     field: str  # Where the config names it, such as "loss.extra.boundary".
     function: Callable[..., Any]
-    args: FrozenConfigDict = dataclasses.field(default_factory=FrozenConfigDict)
+    args: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     requests: tuple[str, ...] = ()  # The optional inputs that it has parameters for.
 
     @classmethod
@@ -84,7 +84,8 @@ class Plugin:
         """
         if "name" not in entry:
             raise RsnetError(f'{field} has no name; set {field}.name to "module:function"')
-        function, args = find(entry["name"], f"{field}.name", built_in), FrozenConfigDict(entry.get("args", {}))
+        function = find(entry["name"], f"{field}.name", built_in)
+        args = ConfigDict(entry.get("args", {})).to_dict()
         requests = tuple(name for name in on_request if takes(function, name) and name not in args)
         try:
             inspect.signature(function).bind(*parameters.split(", "), **args, **dict.fromkeys(requests))
@@ -95,7 +96,7 @@ class Plugin:
 
     def __call__(self, *inputs: Any, **on_request: Any) -> Any:
         with blaming(self.field):
-            return self.function(*inputs, **self.args.to_dict(), **{name: on_request[name] for name in self.requests})
+            return self.function(*inputs, **self.args, **{name: on_request[name] for name in self.requests})
 
 
 def takes(function: Any, parameter: str) -> bool:

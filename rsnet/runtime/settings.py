@@ -148,7 +148,7 @@ def build(defaults: Mapping[str, Any], *changes: Mapping[str, Any]) -> ConfigDic
     for change in changes:
         for name, value in _changed_fields(change):
             section = _OPEN_SECTION.match(name)
-            if section and section[0] in _sections(fields):
+            if section and section[0] in _open_sections(fields):
                 _assign(fields, name, value)
             elif name in fields:
                 fields[name] = _convert(name, value, type(fields[name]))
@@ -191,6 +191,7 @@ def flatten(fields: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[st
 
 
 def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flatten`."""
     nested: dict[str, Any] = {}
     # In this order, an empty section comes before any key that was added to it.
     for name in sorted(flat, key=lambda name: name.split(".")):
@@ -204,11 +205,12 @@ def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def _sections(flat: Mapping[str, Any]) -> set[str]:
+def _open_sections(flat: Mapping[str, Any]) -> set[str]:
     return {section[0] for section in map(_OPEN_SECTION.match, flat) if section}
 
 
 def _references(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, FieldReference]]:
+    """The fields that others may be tied to, by dotted name."""
     for name, value in config.items(preserve_field_references=True):
         if isinstance(value, ConfigDict):
             yield from _references(value, f"{prefix}{name}.")
@@ -217,11 +219,13 @@ def _references(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, Fie
 
 
 def _changed_fields(change: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """An open section has no default to give a value's type, so text under a dotted name is read as a literal."""
+    """A change's fields by dotted name.
+
+    An open section has no defaults to give its values' types, so text under a dotted name is read as a literal.
+    """
     for name, given in change.items():
         section = _OPEN_SECTION.match(name)
-        is_literal = section and isinstance(given, str)
-        value = _from_text(given) if is_literal else given
+        value = _from_text(given) if section and isinstance(given, str) else given
         if section and section["kind"] == "data.classes" and not isinstance(value, Mapping | None):
             value = given  # Label values stay as they were typed.
         yield from flatten({name: value}).items()
@@ -243,16 +247,16 @@ def _assign(flat: dict[str, Any], name: str, value: Any) -> None:
 
 
 def _unknown_key(name: str, fields: Mapping[str, Any]) -> RsnetError:
-    path = name.split(".")
-    for depth in range(len(path) - 1, 0, -1):
-        if neighbours := [field for field in fields if field.split(".")[:depth] == path[:depth]]:
-            if depth == len(path) - 1:
-                return unknown("config key", name, neighbours)
+    """Names the first part of `name` that does not exist, and what could stand in its place."""
+    *sections, _ = path = name.split(".")
+    known = [field.split(".") for field in fields]
+    for depth in range(len(sections), -1, -1):
+        if neighbours := [other for other in known if other[:depth] == path[:depth] and len(other) > depth]:
             break
-    else:
-        depth, neighbours = 0, list(fields)
-    valid = dict.fromkeys(".".join(field.split(".")[: depth + 1]) for field in neighbours)
+    valid = dict.fromkeys(".".join(neighbour[: depth + 1]) for neighbour in neighbours)
     error = unknown("config key", ".".join(path[: depth + 1]), valid)
+    if depth == len(sections):
+        return error
     return RsnetError(f"{error}. If the config is for another command, its docstring names that command")
 
 

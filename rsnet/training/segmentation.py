@@ -112,6 +112,8 @@ def run_training(
     with runs.open_run(workdir, config, described, record) as run:
         # A resumed run keeps the spec that it began with, even if today's defaults would give another.
         spec = ModelSpec.from_json(run["design"])
+        if not spec.architecture.is_built_in and spec.architecture.name != config.model.name:
+            raise RsnetError(f"{workdir.run} names the network {spec.architecture.name}, but the config does not")
         seen = provenance.seen_images(described, run["inherited"])
         untrained = Model(spec, [], run["config"], flips=config.eval.flips, seen=seen, meaning=run.get("meaning"))
         step = SegmentationStep.from_config(spec.architecture, config)

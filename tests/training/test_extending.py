@@ -39,8 +39,10 @@ def test_the_page_works_as_written(project, cli):
     assert cli(*COMMANDS[0], "--config.train.save_seconds=0")[0] == 0
     unbroken = rsnet.load_model("runs/own", trust_code=True)
     shutil.rmtree("runs/own/checkpoints/100")
-    outcomes = {words[0]: cli(*words) for words in COMMANDS}
-    assert all(status == 0 for status, _, _ in outcomes.values()), outcomes
+    outcomes = {}
+    for words in COMMANDS:
+        outcomes[words[0]] = status, _, error = cli(*words)
+        assert status == 0, error
     assert "resuming from step 50" in outcomes["train"][2]
     model = rsnet.load_model("own.rsnet", trust_code=True)
     jax.tree.map(np.testing.assert_array_equal, model.members, unbroken.members)

@@ -6,7 +6,8 @@ import pytest
 from flax import serialization
 
 from rsnet.errors import RsnetError
-from rsnet.runtime import settings
+from rsnet.runtime import checkpoints, settings
+from rsnet.runtime.workdir import Workdir
 from rsnet.training import optimizers
 
 PARAMS = {"a": np.ones((2, 3), np.float32), "b": np.arange(4, dtype=np.float32)}
@@ -67,6 +68,16 @@ def test_a_version_1_state_goes_on_where_it_stopped():
         optimizer.init(params, train), serialization.to_state_dict(optimizers.upgrade(stored))
     )
     assert_close(descend(optimizer, params, state, 6)[0], descend_with_optax(reference, 10)[0])
+
+
+@pytest.mark.parametrize(("name", "args"), [("optax:sgd", {}), ("optax:adafactor", {"min_dim_size_to_factor": 2})])
+def test_any_optimiser_resumes_from_a_checkpoint(name, args, tmp_path):
+    optimizer, train = configured(name, args)
+    params, state = jax.device_get(descend(optimizer, PARAMS, optimizer.init(PARAMS, train), 2))
+    folder = Workdir(tmp_path).checkpoints
+    checkpoints.save(folder, checkpoints.Checkpoint(2, {"variables": params, "optimizer": state}))
+    restored = checkpoints.fill(optimizer.init(PARAMS, train), checkpoints.restore(folder).state["optimizer"])
+    assert_close(restored, state)
 
 
 def test_runs_of_another_rate_or_length_share_compiled_code():

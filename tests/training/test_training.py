@@ -43,7 +43,7 @@ def dice(mask, truth):
         ({"input.mode": "shrink"}, "one of native, resize, blur, fold"),
         ({"input.mode": "native", "input.scale": 0.5}, "needs input.mode"),
         ({"model.name": "vit"}, "Valid: unet"),
-        ({"model.args.depth": 3}, "check model.args"),
+        ({"model.args.depth": 3}, "model.args for unet"),
         ({"loss.bce": 0, "loss.dice": 0}, "every loss has a weight of 0"),
         ({"loss.extra.own.name": "no_lab:loss"}, "cannot load no_lab:loss"),
         ({"augment.extra.own.name": "no_lab:warp"}, "cannot load no_lab:warp"),
@@ -178,6 +178,15 @@ def test_a_resumed_run_keeps_its_spec_whatever_the_newer_fields_say(tmp_path):
     for change in ({"input.contrast": "local"}, {"train.optimizer": "optax:lion"}, {"loss.extra.own.name": "cl_dice"}):
         with pytest.raises(rsnet.RsnetError, match="holds a different run"):
             rsnet.train("base", V1 / "data", run, stored | change)
+
+
+def test_resuming_imports_no_network_that_the_config_does_not_name(tmp_path):
+    run = shutil.copytree(V1 / "run", tmp_path / "run")
+    record = json.loads((run / "run.json").read_text())
+    record["design"]["architecture"]["name"] = "no_lab:Net"
+    (run / "run.json").write_text(json.dumps(record))
+    with pytest.raises(rsnet.RsnetError, match="names the network no_lab:Net"):
+        rsnet.train("base", V1 / "data", run, record["config"])
 
 
 def test_a_run_that_failed_before_its_first_step_can_be_corrected(vessels, tmp_path):
