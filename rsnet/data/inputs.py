@@ -10,12 +10,11 @@ from etils import epath
 from rsnet.data import naming
 from rsnet.data.options import DEFAULT_OPTIONS, DataOptions
 from rsnet.data.pairing import entries, matching
-from rsnet.data.pairing.contents import Inspector, is_named_mask
+from rsnet.data.pairing.contents import JPEG, Inspector, is_named_mask
 from rsnet.errors import RsnetError, raise_all
 from rsnet.runtime import files
 
 Kind = Literal["photos", "masks", "predictions"]  # Predictions are masks and probability maps.
-_JPEG = (".jpg", ".jpeg", ".jfif")
 _OWN_ROLES_KEPT = {"photos": (), "masks": ("prediction",), "predictions": ("prediction", "probability")}
 
 
@@ -83,7 +82,7 @@ def _unwanted(found: entries.Found, kind: Kind) -> dict[epath.Path, str]:
     # Another tool's probabilities can look like a photo, so it takes more than its looks to pass over a file.
     others = [entry for entry in unsure if entry not in masks]
     photos = {link.photo for link in matching.match([one for one in pictures if one in masks], others)}
-    likely = {entry for entry in others if is_named_mask(entry) is False or entry.extension in _JPEG}
+    likely = {entry for entry in others if is_named_mask(entry) is False or entry.extension in JPEG}
     if len(others) < len(pictures):
         photos |= likely
     return reasons | {entry.source: "photos" for entry in others if entry in photos}
@@ -98,7 +97,7 @@ def _companions(pictures: list[entries.Entry]) -> list[entries.Entry]:
         if naming.ends_with(entry.name, naming.PICTURE_WORDS - {"vis"})
         and naming.fold(entry.stem).rpartition("_")[0] in stems
     ]
-    suspects = [entry for entry in pictures if entry.extension not in _JPEG or is_named_mask(entry)]
+    suspects = [entry for entry in pictures if entry.extension not in JPEG or is_named_mask(entry)]
     masks = Inspector().masks_among(suspects) if len(pictures) > 1 else set()
     photos = [entry for entry in pictures if entry not in masks]
     return overlays + [link.label for link in matching.match([one for one in suspects if one in masks], photos)]

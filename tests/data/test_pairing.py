@@ -105,8 +105,9 @@ def line(seed):
         lambda seed: np.kron(np.arange(70).reshape(10, 7), np.ones((4, 8))).astype(np.uint16),
         lambda seed: line(seed)[..., None] * np.array([0, 0, 0, 255], np.uint8),
         lambda seed: line(seed) & (seed == 4),
+        lambda seed: line(seed) | True,
     ],
-    ids=["ringing", "soft", "inverted", "instances", "transparent", "mostly blank"],
+    ids=["ringing", "soft", "inverted", "instances", "transparent", "mostly blank", "full"],
 )
 def test_masks_of_every_kind_are_told_from_photos(tmp_path, make):
     write(write(tmp_path, "a/{}.png", lambda seed: photo(seed)[..., 0] // 8), "b/{}.png", make)

@@ -12,6 +12,7 @@ from rsnet.data.pairing.entries import Entry
 from rsnet.errors import RsnetError
 from rsnet.runtime import files, outputs
 
+JPEG = (".jpg", ".jpeg", ".jfif")
 _SIDE = 384  # Pixels are sampled on a grid of about this size.
 _MASK_VALUES = 16
 _SECOND_LOOKS = 8  # If the first files of a kind are all blank or damaged.
@@ -63,7 +64,7 @@ class Inspector:
             return verdicts.pop()
         if (named := is_named_mask(entry)) is not None:
             return named
-        return any(look.share == 0 for look in self.look([entry])) and entry.extension not in (".jpg", ".jpeg")
+        return bool(self.look([entry])) and entry.extension not in JPEG
 
 
 def is_named_mask(entry: Entry) -> bool | None:
