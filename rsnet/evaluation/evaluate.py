@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 # The options that say what label values mean. One of them replaces all that the model was trained with.
 _MEANING = ("foreground", "classes")
 _INHERITED = (*_MEANING, "ignore", "line_width", "skip_unlabelled")
+_INVERTED_FROM = 0.75  # No thin structure covers this share of its photos.
 
 
 def open_for(models: Sequence[Model], data: DataSource, **reading: Any) -> Dataset:
@@ -51,23 +52,19 @@ def open_for(models: Sequence[Model], data: DataSource, **reading: Any) -> Datas
     plain = DataOptions.from_config({}, **inherited | dict.fromkeys((*_MEANING, "ignore")) | given)
     try:
         dataset = open_dataset(data, options, next(iter(remembered), None))
-        if options == plain or not _is_mostly_foreground(dataset):
-            return dataset
-        misfit = RsnetError(
-            f"{dataset.name}: read as the model's labels were, these are mostly foreground; give --foreground"
-        )
-    except RsnetError as error:
+        shares = [facts.label_pixels / (facts.height * facts.width) for facts in dataset.facts]
+        if inherited.get("foreground") and np.mean(shares) > _INVERTED_FROM:
+            raise RsnetError(f"{dataset.name}: the model's data.foreground inverts these labels; give --foreground")
+    except RsnetError as misfit:
         if options == plain:
             raise
-        misfit = error
-    try:
-        return open_dataset(data, plain)
-    except RsnetError:
-        raise misfit from None
-
-
-def _is_mostly_foreground(dataset: Dataset) -> bool:
-    return np.mean([facts.label_pixels / (facts.height * facts.width) for facts in dataset.facts]).item() > 0.75
+        try:
+            dataset = open_dataset(data, plain)
+        except RsnetError:
+            raise misfit from None
+    if options != plain and dataset.meaning:
+        log.info("labels: %s", dataset.meaning.describe())
+    return dataset
 
 
 def _agreed(models: Sequence[Model], field: str) -> Any:

@@ -101,7 +101,10 @@ def around(
     freedom = 1 / (shares**2).sum() - 1
     weighted_error = np.sqrt((((pseudo - pseudo.mean()) / count) ** 2 / shares).sum() / freedom)
     student = special.stdtrit(max(freedom, 1), (1 + _LEVEL) / 2) * max(error, weighted_error)
-    margin = float(max(student, _bootstrap_t(pseudo) * error))
+    # Where all subjects but one nearly agree, resamples without that one have almost no spread, and the bootstrap-t
+    # grows without bound. Capping it costs next to no coverage.
+    bootstrap = min(_bootstrap_t(pseudo), 3 * special.stdtrit(count - 1, (1 + _LEVEL) / 2)) * error
+    margin = float(max(student, bootstrap))
     # Scores lie from 0 to 1, and so their differences from -1 to 1.
     return Interval(value, max(value - margin, -1.0), min(value + margin, 1.0))
 

@@ -1,7 +1,9 @@
 """Sorts another tool's prediction files by image and class, and reads them."""
 
+import collections
+import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from rsnet.data import images, inputs, masks
 from rsnet.data.labels import LabelSet
 from rsnet.data.options import DataOptions
 from rsnet.runtime import files, outputs
+
+log = logging.getLogger(__name__)
 
 
 class Prediction(NamedTuple):
@@ -23,24 +27,35 @@ class Prediction(NamedTuple):
 
 def by_image(paths: Sequence[epath.Path], classes: Sequence[str]) -> dict[epath.Path, Prediction]:
     """Each image's prediction, under the path that its files have without a class's name."""
-    parts = [part for name in classes if (part := _of_class(paths, name))]
-    has_all_classes, masks_and_maps = len(classes) > 1 and not parts, []
-    for part in parts or [{path: path for path in paths}]:
-        maps = [path for path in part if inputs.is_probability_map(path)]
-        map_of, _ = inputs.pair(sorted(part.keys() - maps), maps, "map")
-        alone = part.keys() - map_of.values()
-        masks_and_maps.append({path: (part[path], part.get(map_of.get(path))) for path in sorted(alone)})  # type: ignore[arg-type]
+    by_class = _by_class(paths, classes)
+    has_all_classes = len(classes) > 1 and not by_class
+    found = collections.defaultdict(list)
+    for real in by_class or [{path: path for path in paths}]:
+        maps = [path for path in real if inputs.is_probability_map(path)]
+        map_of, _ = inputs.pair(sorted(real.keys() - maps), maps, "map")
+        # A map without a mask is the prediction itself.
+        for path in sorted(real.keys() - map_of.values()):
+            found[path].append((real[path], real[map_of[path]] if path in map_of else None))
     predicted = {}
-    for path in dict.fromkeys(path for part in masks_and_maps for path in part):
-        own, maps_beside = zip(*(part[path] for part in masks_and_maps if path in part), strict=True)
-        predicted[path] = Prediction(list(own), has_all_classes, list(maps_beside) if all(maps_beside) else [])
+    for path, pairs in found.items():
+        own, beside = zip(*pairs, strict=True)
+        predicted[path] = Prediction(list(own), has_all_classes, list(beside) if all(beside) else [])
     return predicted
 
 
-def _of_class(paths: Sequence[epath.Path], name: str) -> Mapping[epath.Path, epath.Path]:
-    """The files named like `x_<class>_mask.png` or `x_<class>.png`, each under its path without the class."""
-    pattern = re.compile(rf"_{re.escape(name)}(?=(_mask|_prob|_pred)?\.[^.]+$)")
-    return {path.parent / pattern.sub("", path.name): path for path in paths if pattern.search(path.name)}
+def _by_class(paths: Sequence[epath.Path], classes: Sequence[str]) -> list[dict[epath.Path, epath.Path]]:
+    """For each class that has files like `x_<class>_mask.png`, those files, under their paths without the class."""
+    pattern = re.compile(rf"_({'|'.join(map(re.escape, classes))})(?=(_mask|_prob|_pred)?\.[^.]+$)")
+    found: dict[str, dict[epath.Path, epath.Path]] = {name: {} for name in classes}
+    others = []
+    for path in paths:
+        if classes and (match := pattern.search(path.name)):
+            found[match[1]][path.parent / pattern.sub("", path.name)] = path
+        else:
+            others.append(path.name)
+    if 0 < len(others) < len(paths):
+        log.warning("passed over predictions that name none of the labels' classes: %s", ", ".join(others))
+    return [own for own in found.values() if own]
 
 
 class Reader:

@@ -14,7 +14,7 @@ from rsnet.data.labels import LabelSet, read_array
 from rsnet.data.options import DataOptions
 from rsnet.errors import RsnetError, raise_all
 from rsnet.evaluation.confusion import ConfusionCounts, Counted
-from rsnet.evaluation.counts import DEFAULT_TOLERANCE, DEFAULT_WIDTHS, Widths, count
+from rsnet.evaluation.counts import DEFAULT_TOLERANCE, DEFAULT_WIDTHS, Widths, check_tolerance, count
 from rsnet.evaluation.folder import ScoresFolder, conclude, origin_of
 from rsnet.evaluation.predictions import Reader, by_image
 from rsnet.inference.predict import check_threshold
@@ -119,6 +119,7 @@ def score_files(
         A dict with `pooled` and `mean` scores. Its `to_frame()` has a row per image and class.
     """
     check_threshold(threshold)
+    check_tolerance(tolerance)
     compile_cache.enable()
     options = DataOptions(**{name: value for name, value in reading.items() if value is not None})
     truths, found = inputs.find_labels(labels, options), inputs.expand([predictions], "predictions")

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from clu import parameter_overview
 from etils import epath
-from ml_collections import ConfigDict
 
 from rsnet import parallel
 from rsnet.data import images, provenance, splits
-from rsnet.data.dataset import Cache, Dataset, DataSource, open_dataset
+from rsnet.data.dataset import Dataset, DataSource, open_dataset
 from rsnet.data.examples import Example
 from rsnet.data.options import DataOptions
 from rsnet.errors import InterruptedRunError, RsnetError, raise_all
@@ -68,13 +67,13 @@ def sweep(
             before = files.read_json(folders[run.name].result, "result").get("scored", "test")
             if before != run.scored:
                 raise RsnetError(f"{folders[run.name].root} was scored on its {before} images; use a new --workdir")
-    runs, failures, shared = take_shard(everything, shard), [], _Shared()
+    runs, failures, shared = take_shard(everything, shard), [], _OpenSet()
     for set_name in dict.fromkeys(run.set_name for run in runs):
         on_set = [run for run in everything if run.set_name == set_name]
         _refuse_other_labels(on_set, Workdir(epath.Path(workdir) / set_name), shared)
     for number, run in enumerate(() if dry_run else runs, 1):
         try:
-            dataset, cache = shared.open(run)
+            dataset = shared.open(run)
             folder = folders[run.name]
             split = splits.keep_stored(dataset, trainer.split(dataset, run.config), folder.split)
             if parallel.on_lead(folder.result.exists):
@@ -85,7 +84,7 @@ def sweep(
                 raise RsnetError(f"there are no {run.scored} images to score; set folds, or run.data.val_fraction")
             log.info("run %d of %d: %s", number, len(runs), run.name)
             started = time.monotonic()
-            model, progress = segmentation.run_training(trainer, run.config, dataset, split, folder, cache)
+            model, progress = segmentation.run_training(trainer, run.config, dataset, split, folder)
             _score(run, model, progress, dataset, scored, trainer, folder, started)
         except InterruptedRunError:
             raise
@@ -101,29 +100,28 @@ def sweep(
     }
 
 
-class _Shared:
-    """The decoded data of the current set, and the prepared images of the current input settings."""
+class _OpenSet:
+    """The data set that was opened last, which the next run is likely to use too."""
 
     def __init__(self) -> None:
-        self._data_key: tuple = ()
-        self._input: ConfigDict | None = None
+        self._key: tuple = ()
         self._dataset: Dataset | RsnetError = RsnetError()
-        self._cache = Cache()
 
-    def open(self, run: Run) -> tuple[Dataset, Cache]:
+    def open(self, run: Run) -> Dataset:
         options = DataOptions.from_config(run.config.data)
-        key = run.set_name, options
-        if key != self._data_key or run.config.input != self._input:
-            self._input, self._cache = run.config.input, Cache()
-        if key != self._data_key:
-            self._data_key, self._dataset = key, RsnetError(f"{run.data} has the problems named above")
+        if (run.set_name, options) != self._key:
+            # If opening fails, the set's other runs get this short error instead of trying again.
+            self._key, self._dataset = (
+                (run.set_name, options),
+                RsnetError(f"{run.set_name} has the problems named above"),
+            )
             self._dataset = open_dataset(run.data, options)
         if isinstance(self._dataset, RsnetError):
             raise self._dataset
-        return self._dataset, self._cache
+        return self._dataset
 
 
-def _refuse_other_labels(runs: Sequence[Run], folder: Workdir, shared: _Shared) -> None:
+def _refuse_other_labels(runs: Sequence[Run], folder: Workdir, shared: _OpenSet) -> None:
     """Scores can be compared only if all arms on a set, also those of earlier sweeps in its folder, share labels."""
     readers = {DataOptions.from_config(run.config.data): run for run in reversed(runs)}
     stored = {run.root.parent.name: run.split for run in folder.runs_below(2) if run.split.exists()}
@@ -135,7 +133,7 @@ def _refuse_other_labels(runs: Sequence[Run], folder: Workdir, shared: _Shared) 
     }
     is_fundus = {}
     for run in reversed(readers.values()):
-        dataset = shared.open(run)[0]
+        dataset = shared.open(run)
         own = {sample.name: facts.label_digest for sample, facts in zip(dataset.samples, dataset.facts, strict=True)}
         for arm, other in digests.items():
             changed = [name for name in own.keys() & other.keys() if own[name] != other[name]]

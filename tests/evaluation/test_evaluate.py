@@ -70,6 +70,14 @@ def test_a_models_label_options_give_way_on_a_set_that_they_do_not_fit(model, tm
     assert rsnet.evaluate(other, data)["pooled"] == rsnet.evaluate(model, data)["pooled"]
 
 
+def test_a_models_foreground_never_inverts_other_labels(model, tmp_path):
+    bright = dataclasses.replace(model, config=model.config | {"data": model.config["data"] | {"foreground": "bright"}})
+    inverted = add_images(tmp_path, [50])
+    save(inverted / "masks/new50.png", ~drawn([50])[0][1])
+    with pytest.raises(rsnet.RsnetError, match="--foreground"):
+        rsnet.evaluate(bright, inverted)
+
+
 def test_added_images_are_scored_and_added_copies_are_not(model, vessels, tmp_path):
     data = add_images(shutil.copytree(vessels, tmp_path / "data"), [50, 51])
     before = set(rsnet.evaluate(model, vessels).to_frame()["image"])

@@ -8,7 +8,7 @@ from hypothesis import given, strategies
 from sklearn import metrics
 
 import rsnet
-from rsnet.evaluation import threshold
+from rsnet.evaluation import intervals, threshold
 from rsnet.evaluation.counts import count
 from rsnet.ops import tiles
 
@@ -57,3 +57,9 @@ def test_the_threshold_moves_as_far_as_the_subjects_agree():
 @pytest.mark.parametrize(("population", "subjects"), list(itertools.product(["normal", "skewed, unequal"], [4, 10])))
 def test_intervals_cover_the_truth(population, subjects):
     assert 0.93 <= interval_coverage.coverage(population, subjects, 500) < 1
+
+
+def test_one_odd_subject_does_not_make_the_interval_useless():
+    gains = np.array([0, 1e-5, -1e-5, 2e-5, 0, 0.006])
+    found = intervals.around(gains.mean(), gains, np.ones(6))
+    assert -0.02 < found.low < 0 < found.high < 0.02
