@@ -447,3 +447,10 @@ def test_a_list_finds_accents_that_are_stored_the_other_way(tmp_path):
     write_set(tmp_path, "e\u0301{}.jpg", "\u00e9{}.png", [1])
     (tmp_path / "list.csv").write_text("image,mask\n\u00e91.jpg,e\u03011.png", encoding="utf-8")
     np.testing.assert_array_equal(Dataset(tmp_path / "list.csv")[0].label, label(1))
+
+
+def test_masks_drawn_dark_on_white_are_not_taken_for_fields_of_view(tmp_path):
+    write(write_set(tmp_path, labels="skeletons/{}.png"), "masks/{}.png", lambda seed: ~line(seed))
+    with pytest.raises(RsnetError, match="2 kinds of mask"):
+        Dataset(tmp_path)
+    np.testing.assert_array_equal(Dataset(tmp_path, DataOptions(foreground="masks,dark"))[0].label, line(1))

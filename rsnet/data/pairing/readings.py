@@ -20,6 +20,7 @@ from rsnet.data.pairing.matching import Affixes, Link
 from rsnet.data.samples import Listing
 
 _MOST_LISTED = 12
+_TRUTH_WORDS = naming.LABEL_WORDS - {"mask"} | {"segmentation", "target", "1st"}
 _RESERVED = ("dark", "bright", "nonzero")  # These say how to read pixels, so they cannot name a series.
 
 
@@ -207,24 +208,17 @@ def _by_extension(links: list[Link], tool: str) -> dict[str, list[Link]]:
 
 
 def _is_fov(series: Series, place: list[Series], inspector: Inspector) -> bool:
+    """Whether a series holds fields of view. `place` is all the series that its photos have."""
     if series.links[0].label.tool:
         return False
-    has_rival = len(place) > 1
-    if series.has_word(naming.FOV_WORDS if has_rival else naming.FOV_WORDS - {"roi"}):
+    if series.has_word(naming.FOV_WORDS if len(place) > 1 else naming.FOV_WORDS - {"roi"}):  # Alone, ROIs are labels.
         return True
     looks = inspector.look([link.label for link in few(series.links)])
-    # Beside other labels, as in DRIVE and HRF, a mask that covers much of the frame marks where to look.
-    is_wide = has_rival and series.has_word(frozenset({"mask"})) and all(look.share > 0.3 for look in looks)
-    return bool(looks) and ((is_wide and not _all_wide(place, inspector)) or all(look.is_disc for look in looks))
-
-
-def _all_wide(place: list[Series], inspector: Inspector) -> bool:
-    """Whether every series is a wide "mask", as two observers' labels are when drawn dark on white."""
-    return all(
-        series.has_word(frozenset({"mask"})) and look.share > 0.3
-        for series in place
-        for look in inspector.look([series.links[0].label])
-    )
+    if looks and all(look.is_disc for look in looks):
+        return True
+    # Beside files that are called labels, as in DRIVE and HRF, a "mask" over much of the frame marks where to look.
+    is_wide_mask = series.has_word(frozenset({"mask"})) and bool(looks) and all(look.share > 0.3 for look in looks)
+    return is_wide_mask and any(other.has_word(_TRUTH_WORDS) for other in place if other is not series)
 
 
 def _of_right_size(rivals: list[Series], inspector: Inspector) -> list[Series]:
