@@ -11,9 +11,11 @@ import pytest
 from etils import epath
 from faults import Fault
 from gcp_storage_emulator.server import create_server
-from helpers import TINY, flags
+from helpers import TINY, flags, save
 
+import cracks
 import rsnet
+from cracks.demo import draw_crack
 from rsnet.runtime import checkpoints, files
 from rsnet.runtime.checkpoints import Checkpoint
 
@@ -128,3 +130,16 @@ def test_two_hosts_of_two_devices_predict_what_one_device_does(data, vessels, tr
     for path in masks:
         assert (rsnet.read_mask(out / path.name) != rsnet.read_mask(path)).mean() < 1e-3
     assert len(files.read_bytes(out / "predictions.csv").splitlines()) == 11
+
+
+def test_two_hosts_synthesize_what_one_does(tmp_path):
+    for seed in range(3):
+        photo, mask = draw_crack(seed, (100, 120))
+        save(tmp_path / f"data/images/{seed}.png", photo)
+        save(tmp_path / f"data/masks/{seed}.png", mask)
+    rows = cracks.synthesize(tmp_path / "data", 3, tmp_path / "out", split="all")
+    out, expected = BUCKET / "grown[1]", epath.Path(tmp_path / "out")
+    succeed("cracks", "synthesize", tmp_path / "data", "--split=all", "--out", out)
+    assert [row["status"] for row in rows] == ["grown"] * 3
+    for path in [expected / "manifest.csv", *files.glob(expected, "*/*.png")]:
+        assert files.read_bytes(out / path.relative_to(expected)) == path.read_bytes()
