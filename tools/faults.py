@@ -3,8 +3,8 @@
     python tools/faults.py --trials 100 --hosts 2 --folder faults
 
 Each trial repeats the command with one fault: SIGKILL, SIGTERM or an error; in start-up, a step, a save or a
-validation; in one host or in all. Every host must then end soon, with the right status and message. Whenever the run gets
-to its end, its weights must equal those of an undisturbed run, and a new run begins.
+validation; in one host or in all. Every host must then end soon, with the right status and message. Whenever the
+run gets to its end, its weights must equal those of an undisturbed run, and a new run begins.
 
 The folder keeps the run and a line per trial, so the same command goes on after a stop.
 """

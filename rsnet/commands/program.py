@@ -49,10 +49,10 @@ class Program:
             self._parser.error("--processes and --process need --coordinator")
         tune_process(is_one_host=not is_cluster)
         try:
-            if is_cluster:
-                self._run_in_cluster(arguments)
-            else:
-                with exits.on_sigterm(exits.exit_now):
+            with exits.on_sigterm(exits.exit_now):
+                if is_cluster:
+                    self._run_in_cluster(arguments)
+                else:
                     arguments.action(arguments)
         except BaseException as error:
             if not _is_expected(error):

@@ -4,15 +4,12 @@ Each has three items: the latest `state`, the `best` weights so far, and JSON `n
 They are saved as a unit, so a kill can never leave them disagreeing.
 """
 
-import contextlib
 import dataclasses
 import json
 import logging
-import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +22,11 @@ from jaxtyping import PyTree
 
 from rsnet import parallel
 from rsnet.errors import RsnetError
-from rsnet.runtime import files
+from rsnet.runtime import files, staging
 
 log = logging.getLogger(__name__)
 _KEPT = 2
 _ENTRY_BYTES = 2000  # More than orbax's own records take for an array.
-_COMMIT_FILE = "commit_success.txt"  # In a bucket, orbax takes a checkpoint for complete once this exists.
 _TREES = ("state", "best")
 Arrays = dict[tuple[str, ...], np.ndarray]
 
@@ -55,7 +51,7 @@ def save(folder: epath.Path, checkpoint: Checkpoint) -> None:
     notes = files.stamp("checkpoint", notes | {"checksum": _checksum(arrays, notes)})
     trees = {name: ocp.args.PyTreeSave(tree) for name, tree in traverse_util.unflatten_dict(arrays).items()}
     try:
-        with _staged_for_saving(folder) as local, _manager(local, cleanup_tmp_directories=True) as manager:
+        with staging.for_saving(folder) as local, _manager(local, cleanup_tmp_directories=True) as manager:
             # On a full disk orbax prints a traceback per array, so the room is tried first.
             with tempfile.TemporaryFile(dir=local) as trial:
                 trial.write(bytes(sum(array.nbytes + _ENTRY_BYTES for array in arrays.values())))
@@ -71,10 +67,10 @@ def save(folder: epath.Path, checkpoint: Checkpoint) -> None:
 
 def restore(folder: epath.Path) -> Checkpoint | None:
     """The newest sound checkpoint, or None if none was ever saved."""
-    steps = _steps(folder)
+    steps = staging.steps(folder)
     for step in reversed(steps):
         try:
-            with _staged_for_reading(folder / str(step)) as local:
+            with staging.for_reading(folder / str(step)) as local:
                 is_version_1 = (local / "_METADATA").exists()
                 arrays, notes = (_read_version_1 if is_version_1 else _read)(local, folder / str(step))
         except (RsnetError, PermissionError, MemoryError):
@@ -190,72 +186,3 @@ def _read_version_1(local: Path, origin: epath.Path) -> tuple[Arrays, dict[str, 
         raise ValueError("wrong checksum")
     notes = _unstamped(json.loads(arrays.pop("notes").tobytes()), origin)
     return {tuple(name.split(".")): array for name, array in arrays.items()}, notes
-
-
-def _steps(folder: epath.Path) -> list[int]:
-    """The complete checkpoints, oldest first. An unfinished one has another name or, in a bucket, no commit file."""
-    if files.is_remote(folder):
-        paths = [path.parent for path in files.glob(folder, f"*/{_COMMIT_FILE}")]
-    else:
-        paths = files.glob(folder, "*")
-    return sorted(int(path.name) for path in paths if path.name.isdecimal())
-
-
-# Orbax always works on a local folder with a plain name. It reads `[` in a path as a pattern, and it would reach a
-# bucket through three more clients, each with its own credentials. So a bucket's checkpoints pass through the disk.
-
-
-@contextlib.contextmanager
-def _plainly_named(folder: epath.Path) -> Iterator[Path]:
-    real = Path(files.absolute(folder))
-    if re.fullmatch(r"[\w ./\\:=,+-]+", str(real), re.ASCII):
-        yield real
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        link = Path(scratch, "checkpoints")
-        link.symlink_to(real)
-        yield link
-
-
-@contextlib.contextmanager
-def _staged_for_reading(checkpoint: epath.Path) -> Iterator[Path]:
-    if not files.is_remote(checkpoint):
-        with _plainly_named(checkpoint.parent) as folder:
-            yield folder / checkpoint.name
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        files.copy_files(files.walk(checkpoint), checkpoint.parent, epath.Path(scratch))
-        yield Path(scratch, checkpoint.name)
-
-
-@contextlib.contextmanager
-def _staged_for_saving(folder: epath.Path) -> Iterator[Path]:
-    if not files.is_remote(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        with _plainly_named(folder) as local:
-            yield local
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        # Empty folders stand for the bucket's checkpoints, so that the manager decides which of them to keep.
-        for step in _steps(folder):
-            Path(scratch, str(step)).mkdir()
-        yield Path(scratch)
-        _upload(epath.Path(scratch), folder)
-
-
-def _upload(local: epath.Path, folder: epath.Path) -> None:
-    """Makes the bucket hold the steps that `local` does. At every moment, a step with a commit file is complete."""
-    kept = _steps(local)
-    new = str(kept[-1])
-    _delete(folder / new)  # A killed save may have left a part of it.
-    commit = local / new / _COMMIT_FILE
-    files.copy_files([path for path in files.walk(local / new) if path != commit], local, folder)
-    files.write_bytes(folder / new / _COMMIT_FILE, b"")
-    for path in files.glob(folder, "*"):
-        if path.name.isdecimal() and int(path.name) not in kept:
-            _delete(path)
-
-
-def _delete(checkpoint: epath.Path) -> None:
-    files.remove(checkpoint / _COMMIT_FILE)
-    files.map_all(files.remove, files.walk(checkpoint))

@@ -75,7 +75,8 @@ class Workdir:
         def release() -> None:
             released.set()
             renewer.join()
-            files.remove(own)
+            with contextlib.suppress(RsnetError):  # A lease that stays behind ends by itself.
+                files.remove(own)
 
         renewer = threading.Thread(target=keep_renewing, daemon=True)
         renewer.start()

@@ -25,8 +25,8 @@ class Logs:
         events: The local folder for TensorBoard's files. For a run in a bucket, each flush uploads it.
     """
 
-    def __init__(self, workdir: Workdir, history: History, step: int) -> None:
-        """Opens the logs of a run that goes on from `step`, and whose events already hold `history`."""
+    def __init__(self, workdir: Workdir, history: History) -> None:
+        """Opens the logs of a run whose events already hold `history`."""
         from tensorboardX.event_file_writer import EventsWriter
         from tensorboardX.proto.event_pb2 import Event, SessionLog
 
@@ -37,7 +37,7 @@ class Logs:
             self.events.mkdir(parents=True, exist_ok=True)
             self._writer = EventsWriter(str(self.events / "events"), ".rsnet")
             # A new start hides what a killed run logged after its last checkpoint.
-            start = SessionLog(status=SessionLog.START)
+            start, step = SessionLog(status=SessionLog.START), history[-1]["step"] if history else 0
             self._writer.write_event(Event(wall_time=time.time(), step=step + 1, session_log=start))
 
     def update(self, history: History) -> None:

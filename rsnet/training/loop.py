@@ -8,7 +8,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -123,9 +123,12 @@ class _Run:
         self._saved_at = time.monotonic()
         self._history = list(progress.history)
         self._stop = threading.Event()
-        self._logs = Logs(workdir, progress.history, progress.step) if parallel.is_lead() else None
+        # A row that still lacks its validation is logged again once it has it.
+        logged = progress.history[:-1] if progress.is_validation_due else progress.history
+        self._logs = Logs(workdir, logged) if parallel.is_lead() else None
 
     def train(self) -> Checkpoint:
+        """Takes the remaining steps, and saves however the stretch ends, unless it is by an error."""
         with contextlib.ExitStack() as cleanup:
             if self._logs:
                 cleanup.callback(self._logs.close)
@@ -142,56 +145,63 @@ class _Run:
         return self._progress
 
     def _take_steps(self, cleanup: contextlib.ExitStack) -> None:
-        settings, first, step = self._settings, self._progress.step, self._progress.step
-        run, state = compile_steps(self._task.step), parallel.replicate(self._progress.state)
-        batches = cleanup.enter_context(contextlib.closing(self._task.batches(step)))  # type: ignore[type-var]
-        if settings.profile and self._logs:
-            batches = cleanup.enter_context(contextlib.closing(_profiled(batches, str(self._logs.events))))
+        settings, step = self._settings, self._progress.step
         bar = tqdm(total=settings.steps, initial=step, unit="step", disable=None if self._logs else True, leave=False)
         cleanup.enter_context(bar)
-        # Hosts get signals at different steps, so they vote. Reading an older vote keeps the devices busy.
-        votes: collections.deque[Any] = collections.deque(maxlen=1 + _CALLS_IN_FLIGHT * parallel.has_peers())
         unlogged, timed_from = [], time.monotonic()
-
-        for batch in batches:
-            state, averages = run(state, batch)
-            if step == first:  # Until the first call has compiled there is nothing to save, so no signal need wait.
-                cleanup.enter_context(exits.deferred_signals(self._stop))
-            before, step = step, step + steps_in(batch)
-            bar.update(step - before)
+        for state, averages, count, must_stop in self._calls(cleanup):
+            before, step = step, step + count
+            bar.update(count)
             unlogged.append(averages)
-            if len(unlogged) > _CALLS_IN_FLIGHT:  # A short queue of calls keeps the delay after a signal short.
-                jax.block_until_ready(unlogged[-1 - _CALLS_IN_FLIGHT])
-            votes.append(parallel.any_process(self._stop.is_set()))
-
-            must_end = bool(votes[0]) or step == settings.steps
+            must_end = must_stop or step == settings.steps
             must_validate = _crosses(before, step, settings.validations, settings.steps)
             if not (must_end or must_validate or _crosses(before, step, 1, settings.log_every)):
                 continue
+
             row = {"step": step} | _merge(unlogged) | {"seconds": time.monotonic() - timed_from}
             self._refuse_divergence(row, step)
             self._history.append(row)
-            unlogged.clear()
-
             is_save_due = parallel.is_lead() and time.monotonic() - self._saved_at >= settings.save_seconds
             must_save = bool(parallel.any_process(is_save_due))
             if must_end or must_validate or must_save:
                 self._copy_to_host(state, step, must_validate)
-            # This vote also tells each process that the lead holds a copy to save, should a signal end them all.
-            if must_validate and not parallel.any_process(self._stop.is_set()):
+
+            if must_validate:
+                # This vote also tells each process that the lead holds a copy to save, should a signal end them all.
+                if parallel.any_process(self._stop.is_set()):
+                    return
                 with exits.prompt_signals():
                     self._validate()
                 if bar.disable:
                     log.info("step %d of %d: %s", step, settings.steps, _brief(self._history[-1]))
-            if must_end or self._progress.is_validation_due:
+            if must_end:
                 return
+
             bar.set_postfix_str(_brief(self._history[-1] | {"best/dice": self._progress.best_scores.get("dice")}))
             if must_save:
                 parallel.on_lead(self._save)
             elif self._logs:
                 with self._saving:
                     self._logs.update(self._history)
-            timed_from = time.monotonic()
+            unlogged, timed_from = [], time.monotonic()
+
+    def _calls(self, cleanup: contextlib.ExitStack) -> Iterator[tuple[PyTree, PyTree, int, bool]]:
+        """Keeps the devices busy. Yields each call's state, metrics and number of steps, and whether to stop."""
+        run, state = compile_steps(self._task.step), parallel.replicate(self._progress.state)
+        batches = self._task.batches(self._progress.step)
+        cleanup.enter_context(contextlib.closing(batches))  # type: ignore[type-var]
+        if self._settings.profile and self._logs:
+            batches = cleanup.enter_context(contextlib.closing(_profiled(batches, str(self._logs.events))))
+        in_flight: collections.deque[tuple[PyTree, Any]] = collections.deque()
+        for number, batch in enumerate(batches):
+            state, averages = run(state, batch)
+            if number == 0:  # Until the first call has compiled there is nothing to save, so no signal need wait.
+                cleanup.enter_context(exits.deferred_signals(self._stop))
+            # Hosts get signals at different steps, so they vote, and all read the same vote a few calls later.
+            in_flight.append((averages, parallel.any_process(self._stop.is_set())))
+            # Waiting on an older call bounds the queue, and so the delay after a signal, without idling the device.
+            _, vote = jax.block_until_ready(in_flight.popleft()) if number >= _CALLS_IN_FLIGHT else (None, False)
+            yield state, averages, steps_in(batch), bool(vote if parallel.has_peers() else self._stop.is_set())
 
     def _copy_to_host(self, state: PyTree, step: int, is_validation_due: bool) -> None:
         state = parallel.unreplicate(state)
@@ -245,7 +255,7 @@ def _brief(row: dict[str, Any]) -> str:
     return ", ".join(f"{name} {value:.3f}" for name, value in row.items() if "/" in name and value is not None)
 
 
-def _profiled(batches: Iterator[PyTree], folder: str) -> Any:
+def _profiled(batches: Iterator[PyTree], folder: str) -> Generator[PyTree]:
     """Yields the batches, and traces a few calls after the one that compiles."""
     with contextlib.ExitStack() as trace:
         for index, batch in enumerate(batches):
