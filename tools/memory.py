@@ -4,7 +4,7 @@
     python tools/memory.py stream             trains on 8,000 images of 2048×2048
     python tools/memory.py predict            predicts on a 100-megapixel photo
 
-The 8,000 images are links to 8 drawn files. rsnet reads and decodes each as if it were distinct.
+The 8,000 images are links to 8 drawn files. The caches know them by content, so this measures memory, not time.
 """
 
 import argparse
@@ -62,7 +62,7 @@ def main() -> None:
                     link = folder / "data" / ("train" if index else "val") / kind / f"{index}.{suffix}"
                     link.parent.mkdir(parents=True, exist_ok=True)
                     link.symlink_to(folder / f"{index % 8}.{suffix}")
-            report("train", "--data", folder / "data", *training, "--config.train.steps=200", "--config.data.reuse=0.1")
+            report("train", "--data", folder / "data", *training, "--config.train.steps=200")
 
 
 if __name__ == "__main__":

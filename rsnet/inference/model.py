@@ -25,7 +25,6 @@ from rsnet.runtime import files
 
 T = TypeVar("T")
 Images = ArrayLike | Sequence[ArrayLike]
-FLIPS = tiled.FLIPS
 _WAITING_BATCHES = 4  # Photos of rare sizes wait for company only until this many batches' worth have gathered.
 
 
@@ -138,11 +137,6 @@ class Model:
         """Thresholds what `stream` gave for a photo of this shape, and brings it to the host."""
         packed = np.asarray(tiled.packed_masks(padded, self.threshold))
         return np.unpackbits(packed[:, : shape[0]], axis=2, count=shape[1]).view(bool)
-
-    def padded_probabilities(self, photo: images.Photo, region: Mask | None) -> Padded:
-        """What `stream` gives for one photo."""
-        ((_, padded),) = self.stream([(None, photo, region)])
-        return padded
 
     def stream(self, inputs: Iterable[tuple[T, images.Photo, Mask | None]]) -> Iterator[tuple[T, Padded]]:
         """Predicts many photos, in batches of equal tiles that are spread over this host's devices.

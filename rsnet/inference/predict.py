@@ -21,7 +21,7 @@ from rsnet.inference import details, jobs, quality, summaries
 from rsnet.inference.bundle import ModelSource, load_model
 from rsnet.inference.model import Model
 from rsnet.inference.tiled import Padded
-from rsnet.pipeline import frames
+from rsnet.pipeline import frames, preprocessing
 from rsnet.runtime import files, outputs
 
 log = logging.getLogger(__name__)
@@ -123,7 +123,8 @@ def overlay(photo: images.Photo, mask: Bool[np.ndarray, "*classes h w"]) -> imag
     pixels = picture.reshape(-1, 3)
     for number, plane in enumerate(mask.reshape(-1, len(pixels))):
         marked = np.flatnonzero(plane)
-        pixels[marked] = pixels[marked] // 4 + _OVERLAY_COLOURS[number % len(_OVERLAY_COLOURS)] // 4 * 3
+        tinted = pixels.take(marked, axis=0) // 4 + _OVERLAY_COLOURS[number % len(_OVERLAY_COLOURS)] // 4 * 3
+        pixels.view("V3").put(marked, tinted.view("V3"))  # Whole pixels move several times as fast as their bytes.
     return picture
 
 
@@ -194,7 +195,11 @@ class _Run:
         content = files.read_bytes(job.photo)
         source = jobs.source_of(job.photo, content)
         outputs.check((self.out / (job.stem + ending), outputs.Origin(role, source)) for ending, role in self.wanted)
-        return _Photo(job, source, *read_for(self.model, _Loaded(job.photo, content), job.fov)[1:])
+        _, pixels, region = read_for(self.model, _Loaded(job.photo, content), job.fov)
+        # Checked here, a photo that would grow too large is named and does not stop the others.
+        scaled = preprocessing.scale_size(pixels.shape, self.model.scales(pixels.shape, region))
+        images.check_size(*scaled, f"{job.photo}, resized for the model")
+        return _Photo(job, source, pixels, region)
 
     def write(self, photo: _Photo, padded: Padded) -> tuple[str, _Done]:
         job, source, pixels, region = photo

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, UInt8
 from PIL import Image
 
 from rsnet.data import fov, images
@@ -21,7 +21,7 @@ class _Limits(NamedTuple):
     sharpness: float
 
 
-# Below these, darkened and blurred photos cost the shipped models about five points of Dice or more.
+# Below these, darkened and blurred photos cost release 0.3.0's models about five points of Dice or more.
 _FUNDUS_LIMITS, _OTHER_LIMITS = _Limits(35, 0.155), _Limits(10, 0.09)
 
 
@@ -40,12 +40,12 @@ def assess(photo: images.Photo, region: Mask | None, is_fundus: bool) -> Quality
         is_fundus: Whether it is meant to be a fundus photo.
     """
     diameter = fov.diameter(region) if is_fundus and region is not None else max(photo.shape[:2])
-    colours, inside = _sample_rows(photo, region, max(diameter / _EYE, 1) if is_fundus else 1)
+    grey, colours, inside = _sample_rows(photo, region, max(diameter / _EYE, 1) if is_fundus else 1)
     if not inside.any() or frames.is_blank(photo):
         return Quality(None, None, ["blank"])
-    grey, limits = colours @ images.LUMA, _FUNDUS_LIMITS if is_fundus else _OTHER_LIMITS
+    limits = _FUNDUS_LIMITS if is_fundus else _OTHER_LIMITS
     brightness, sharpness = float(grey[inside].mean()), _sharpness(grey, inside)
-    red, _, blue = colours[inside].mean(axis=0)
+    red, blue = (colours[..., channel][inside].mean() for channel in (0, 2))
     has_round_rim = inside[np.ix_(inside.any(axis=1), inside.any(axis=0))].mean() < 0.97
     faults = {
         "dark": brightness < limits.brightness,
@@ -57,30 +57,31 @@ def assess(photo: images.Photo, region: Mask | None, is_fundus: bool) -> Quality
 
 def _sample_rows(
     photo: images.Photo, region: Mask | None, cell: float
-) -> tuple[Float[np.ndarray, "rows w 3"], Bool[np.ndarray, "rows w"]]:
-    """Evenly spaced rows, averaged over square cells of the given side, and which of those lie in the region."""
+) -> tuple[Float[np.ndarray, "rows w"], UInt8[np.ndarray, "rows w 3"], Bool[np.ndarray, "rows w"]]:
+    """Evenly spaced rows of square cells of this side, in grey and in colour, and which cells lie in the region."""
     depth, width = min(round(cell), len(photo)), max(round(photo.shape[1] / cell), 1)
     tops = np.linspace(0, len(photo) - depth, _ROWS).astype(int)
-    bands = images.conform(photo[(tops[:, None] + np.arange(depth)).ravel()])
-    rows = bands.reshape(_ROWS, depth, -1, 3).mean(axis=1, dtype=np.float32)
-    colours = np.stack(
-        [Image.fromarray(plane).resize((width, _ROWS), Image.Resampling.BOX) for plane in np.moveaxis(rows, 2, 0)],
-        axis=2,
+    bands = Image.fromarray(images.conform(photo[(tops[:, None] + np.arange(depth)).ravel()]))
+    # The grey is averaged in floating point, since rounding would add noise to it.
+    grey, colours = (
+        np.asarray(picture.resize((width, _ROWS), Image.Resampling.BOX)) for picture in (bands.convert("F"), bands)
     )
     columns = ((np.arange(width) + 0.5) * photo.shape[1] / width).astype(int)
-    return colours, np.ones((_ROWS, width), bool) if region is None else region[tops[:, None], columns]
+    return grey, colours, np.ones((_ROWS, width), bool) if region is None else region[tops[:, None], columns]
 
 
 def _sharpness(grey: Float[np.ndarray, "rows w"], inside: Bool[np.ndarray, "rows w"]) -> float | None:
     """None if the photo is too small to tell, or has no detail that is coarser than its noise."""
     margin = _COARSE + 4  # The rim of a field of view is sharp even in a blurred photo, so it is kept out of reach.
-    rows, columns = np.nonzero(inside[:, : -2 * margin] & inside[:, 2 * margin :])
-    if not len(rows):
+    is_counted = inside[:, : -2 * margin] & inside[:, 2 * margin :]
+    if not is_counted.any():
         return None
-    columns += margin
+
+    def shifted(gap: int) -> np.ndarray:
+        return grey[:, margin + gap : gap - margin]
+
     noise, fine, coarse = (
-        np.mean((grey[rows, columns - gap] + grey[rows, columns + gap] - 2 * grey[rows, columns]) ** 2)
-        for gap in (_NOISE, _FINE, _COARSE)
+        np.mean((shifted(-gap) + shifted(gap) - 2 * shifted(0))[is_counted] ** 2) for gap in (_NOISE, _FINE, _COARSE)
     )
     # Noise adds the same energy at every distance, so it is taken away from both.
     return float(np.clip((fine - noise) / (coarse - noise), 0, 1)) if coarse > 1.2 * noise else None

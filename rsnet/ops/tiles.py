@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Shaped
+from numpy.typing import DTypeLike
 
 QUANTUM = 128
+_ALIGNMENT = 64  # In bytes.
 
 
 def round_up(length: int, multiple: int) -> int:
@@ -18,12 +20,18 @@ def bucket(length: int) -> int:
     return round_up(length, max(QUANTUM, 2 ** (length.bit_length() - 4)))
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Like `np.empty`, but aligned, so that JAX on a CPU takes the array over without copying it."""
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % _ALIGNMENT)
+
+
 def pad_to_bucket(array: Shaped[np.ndarray, "h w *c"]) -> Shaped[np.ndarray, "h_out w_out *c"]:
     """Adds zeros below and to the right."""
     height, width = array.shape[:2]
     if (bucket(height), bucket(width)) == (height, width):
         return array
-    padded = np.empty((bucket(height), bucket(width), *array.shape[2:]), array.dtype)
+    padded = aligned_empty((bucket(height), bucket(width), *array.shape[2:]), array.dtype)
     padded[:height, :width], padded[:height, width:], padded[height:] = array, 0, 0
     return padded
 

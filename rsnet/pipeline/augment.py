@@ -5,6 +5,7 @@ that order.
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from rsnet.ops.fusion import stored
 from rsnet.pipeline import extras, packing, preprocessing
 from rsnet.pipeline.packing import Layout, Words
 from rsnet.pipeline.preprocessing import WHITE, Size, Statistics
@@ -156,18 +158,16 @@ def cut(
     down, across, zoom = _offsets(draws, recipe)
     rows, columns = jnp.broadcast_arrays(centre[0] + down, centre[1] + across)
 
-    def read(words: Words) -> tuple[Array, Array]:
-        return (layout.levels(words) - statistics[0]) / statistics[1] * layout.region(words), layout.label(words)
-
-    nearest = fetch(jnp.round(rows).astype(int), jnp.round(columns).astype(int))
-    (image, label), marks = read(nearest), nearest
+    # The words are stored, or else a CPU would fetch them again for each channel, label and mark.
+    nearest = marks = stored(fetch, jnp.round(rows).astype(int), jnp.round(columns).astype(int))
+    image, label = (layout.levels(nearest) - statistics[0]) * layout.region(nearest), layout.label(nearest)
     if settings.is_warped:
-        image, label, marks = _interpolate(fetch, read, rows, columns, zoom, settings.zoom)
+        image, label, marks = _interpolate(fetch, rows, columns, zoom, statistics[0], recipe)
     region, valid, thin, skeleton = (
         flags.astype(jnp.float32)
         for flags in (layout.region(nearest), layout.valid(nearest), layout.thin(marks), layout.skeleton(marks))
     )
-    crop = Crop(image, label, valid, thin, skeleton)
+    crop = Crop(image / statistics[1], label, valid, thin, skeleton)
     if edit is not None:
         crop = edit(jax.random.fold_in(draw_key, _EDITOR_KEY), crop, statistics, 1 / zoom)
     if settings.shadows or settings.extra or recipe.contrast == "local":
@@ -199,26 +199,38 @@ def _offsets(draws: _Draws, recipe: Recipe) -> tuple[Array, Array, Array]:
 
 def _interpolate(
     fetch: Fetch,
-    read: Callable[[Words], tuple[Array, Array]],
     rows: Float[Array, "h w"],
     columns: Float[Array, "h w"],
     zoom: Array,
-    largest_zoom: float,
+    mean: Float[Array, " channels"],
+    recipe: Recipe,
 ) -> tuple[Float[Array, "h w channels"], Float[Array, "h w classes"], Words]:
     """Averages the image and label over each output pixel's area, which is bilinear interpolation unless it shrinks.
 
-    The third result has every mark of the pixels that lie in that area, so that a line one pixel wide cannot vanish.
+    Returns:
+        The image less its mean, which is zero outside the region; the label; and words with every mark of the pixels
+        that lie in that area, so that a line one pixel wide cannot vanish.
     """
-    width = jnp.maximum(zoom, 1)
-    reach, taps = (width + 1) / 2, range(1, math.ceil(largest_zoom) + 2)
-    top, left = jnp.floor(rows - reach), jnp.floor(columns - reach)
-    image, label, marks = jnp.float32(0), jnp.float32(0), jnp.uint32(0)
-    for row, column in itertools.product((top + i for i in taps), (left + i for i in taps)):
-        down, across = (jnp.clip(reach - jnp.abs(gap), 0, 1)[..., None] for gap in (rows - row, columns - column))
-        words, weight = fetch(row.astype(int), column.astype(int)), down * across / width**2
-        image, label = (total + weight * part for total, part in zip((image, label), read(words), strict=True))
-        marks |= jnp.where((down >= 0.5) & (across >= 0.5), words, 0)
-    return image, label, marks
+    layout, width = recipe.layout, jnp.maximum(zoom, 1)
+    reach, taps = (width + 1) / 2, jnp.arange(1.0, math.ceil(recipe.augmentation.zoom) + 2)[:, None, None]
+    tap_rows, tap_columns = jnp.floor(rows - reach) + taps, jnp.floor(columns - reach) + taps
+    words = stored(fetch, tap_rows.astype(int)[:, None], tap_columns.astype(int)[None])
+    down, across = stored(
+        lambda *gaps: jnp.clip(reach - jnp.abs(jnp.stack(gaps)), 0, 1), rows - tap_rows, columns - tap_columns
+    )
+    pairs = list(itertools.product(range(len(taps)), repeat=2))
+
+    def average(read: Callable[[Words], Float[Array, "h w planes"]], planes: int) -> Float[Array, "h w planes"]:
+        def plane(number: int) -> Array:
+            return sum(down[i] * across[j] * read(words[i, j])[..., number] for i, j in pairs) / width**2
+
+        # One plane at a time, because a CPU cannot vectorise along a short last axis.
+        return jnp.stack([stored(functools.partial(plane, number)) for number in range(planes)], axis=-1)
+
+    image = average(lambda tap: (layout.levels(tap) - mean) * layout.region(tap), layout.channels)
+    label = average(layout.label, layout.classes)
+    covered = (jnp.where(((down[i] >= 0.5) & (across[j] >= 0.5))[..., None], words[i, j], 0) for i, j in pairs)
+    return image, label, functools.reduce(jnp.bitwise_or, covered)
 
 
 def _apply_extras(key: PRNGKeyArray, pixels: extras.Image, crop: Crop, recipe: Recipe) -> tuple[extras.Image, Crop]:

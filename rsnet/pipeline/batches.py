@@ -18,7 +18,7 @@ from ml_collections import ConfigDict
 from rsnet import parallel
 from rsnet.data.dataset import Dataset
 from rsnet.errors import RsnetError
-from rsnet.ops.tiles import round_up
+from rsnet.ops.tiles import aligned_empty, round_up
 from rsnet.pipeline import augment, sampling
 from rsnet.pipeline.cache import KEPT_SHARE, STRIP, WORD_BYTES, PreparedImages, Stored
 from rsnet.pipeline.preprocessing import Preprocessing
@@ -55,7 +55,6 @@ class Pipeline:
         config: ConfigDict,
         spec: CropSpec,
         mark_thin: bool = False,
-        cache: object = None,
     ) -> None:
         """Reads nothing yet.
 
@@ -69,7 +68,7 @@ class Pipeline:
         """
         self._dataset, self._config, self._spec = dataset, config, spec
         self._slots = parallel.batch_slots(config.train.batch).astype(np.int32)
-        self._cache_bytes = config.data.get("cache_gb", 20) * 10**9
+        self._cache_bytes = config.data.cache_gb * 10**9
         self._images = PreparedImages(dataset, indices, preprocessing, mark_thin, self._cache_bytes)
         height, width = (spec.side or round_up(int(side), spec.stride) for side in self._images.sizes.max(axis=0))
         self._recipe = augment.Recipe(
@@ -97,7 +96,7 @@ class Pipeline:
     def _load_all(self) -> Pool:
         images = self._images
         ends = images.lengths.cumsum()
-        words = np.empty(ends[-1], np.uint32)
+        words = aligned_empty((int(ends[-1]),), np.uint32)
 
         def load(number: int) -> np.ndarray:
             image = images[number]
@@ -111,7 +110,7 @@ class Pipeline:
     def _stream(self, start: int) -> Iterator[Pool]:
         """A pool for each step, with the part of an image that each of its crops can read."""
         self._dataset.forget_pixels()  # Each image is decoded once, so keeping it would only take memory.
-        (down, across), (height, width) = self._recipe.reach, self._images.sizes.max(axis=0)
+        (down, across), (height, width) = self._recipe.reach, self._images.sizes.max(axis=0).tolist()
         strips = min(math.ceil(2 * across / STRIP) + 1, math.ceil(width / STRIP))
         patch = strips, min(2 * down, height), STRIP, self._images.layout.words
         device_words = self._slots.shape[1] * math.prod(patch)
@@ -152,7 +151,7 @@ class Pipeline:
         return order, choices, max(train.batch / max(crops_per_load, 1), len(images) / train.steps)
 
     def _load_step(self, patch: tuple[int, ...], numbers: np.ndarray, points: np.ndarray, draws: np.ndarray) -> Pool:
-        words, entries = np.empty((len(numbers), *patch), np.uint32), []
+        words, entries = aligned_empty((len(numbers), *patch), np.uint32), []
         for slot, (number, candidates, draw) in enumerate(zip(numbers.tolist(), points, draws, strict=True)):
             image, size = self._images[number], self._images.sizes[number]
             centre = self._choose_centre(image, size, candidates, draw)

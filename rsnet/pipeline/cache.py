@@ -114,19 +114,22 @@ class PreparedImages:
         try:
             with self._writing:
                 if self._room < content.nbytes:
-                    self._room = self._trim()
+                    self._room = self._trim(content.nbytes)
                 if self._room < content.nbytes:
                     raise RsnetError("there is no room")
                 self._room -= content.nbytes
             files.write_bytes(epath.Path(path), content.data)  # type: ignore[arg-type]
         except (RsnetError, OSError) as error:
-            if not self._has_warned:
-                self._has_warned = True
-                advice = "raise data.cache_gb, or set XDG_CACHE_HOME to a folder on a larger disk"
-                log.warning("prepared images cannot be kept in %s (%s); %s", self._folder, error, advice)
+            self._warn(error)
 
-    def _trim(self) -> float:
-        """Deletes the oldest files beyond the kept share, and gives the bytes that may be written until next time."""
+    def _warn(self, reason: object) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            advice = "raise data.cache_gb, or set XDG_CACHE_HOME to a folder on a larger disk"
+            log.warning("prepared images cannot be kept in %s (%s); %s", self._folder, reason, advice)
+
+    def _trim(self, needed: int) -> float:
+        """Deletes the oldest files to make room, and gives the bytes that may be written before it is called again."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # The photos may be patients'.
         found = []
         for entry in os.scandir(self._folder):
@@ -136,10 +139,12 @@ class PreparedImages:
                 found += [] if is_being_written else [(status.st_mtime, status.st_size, entry.path)]
         used = sum(size for _, size, _ in found)
         limit = min(self._limit, used + shutil.disk_usage(self._folder).free - _SPARE_BYTES)
+        if limit < min(self._limit, WORD_BYTES * self.lengths.sum()):
+            self._warn("the disk has no room for all of them")
         for _, size, path in sorted(found):
-            if used <= KEPT_SHARE * limit:
+            if used <= min(KEPT_SHARE * limit, limit - needed):
                 break
             files.remove(epath.Path(path))
             used -= size
         # Other processes write here too, so the folder is looked at again after each tenth of the limit.
-        return min(limit - used, max((1 - KEPT_SHARE) * limit, WORD_BYTES * 2 * self.lengths.max()))
+        return min(limit - used, max((1 - KEPT_SHARE) * limit, needed))

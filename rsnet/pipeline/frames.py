@@ -53,9 +53,14 @@ def find_picture(photo: Photo) -> Picture:
     box = slice(top, bottom), slice(left, right)
     picture, inside = photo[box], None
     for down, across in itertools.product((1, -1), repeat=2):
-        if (widths := _wedge(picture[::down, ::across])) is not None:
+        corner = picture[::down, ::across]
+        # A triangle is followed along its longer leg, since a slight turn leaves one that is only a few pixels deep.
+        side, top_edge = (_run_length(_departure(leg, corner[0, 0]) <= _FLAT) for leg in (corner[:, 0], corner[0]))
+        axes = (0, 1) if side >= top_edge else (1, 0)
+        if (widths := _wedge(corner.transpose(*axes, 2))) is not None:
             inside = np.ones(picture.shape[:2], bool) if inside is None else inside
-            inside[::down, ::across] &= np.arange(picture.shape[1]) >= widths[:, None]
+            turned = inside[::down, ::across].transpose(axes)
+            turned &= np.arange(turned.shape[1]) >= widths[:, None]
     return Picture(box, inside)
 
 
@@ -114,9 +119,10 @@ def _wedge(photo: Photo) -> Float[np.ndarray, " h"] | None:
     colour = photo[0, 0]
     if min(photo.shape[:2]) < _SMALLEST_PICTURE or _departure(photo[:3, :3], colour).max() > 2 * _FLAT:
         return None
+    # A turned picture can stop a pixel or two short of the side, so a few columns are looked at.
+    side = _departure(photo[:, :4], colour).max(axis=1)
     for tolerance in (_FLAT, _CLEAR_STEP, 3 * _CLEAR_STEP):  # The wider ones see through JPEG's ripples.
-        # A turned picture can stop a pixel or two short of the side, so a few columns are looked at.
-        height = int(_run_length(_departure(photo[:, :4], colour).max(axis=1) <= tolerance))
+        height = int(_run_length(side <= tolerance))
         if height < _SMALLEST_WEDGE:
             continue
         rows = np.linspace(0, height - 1, _SMALLEST_WEDGE).astype(int)
@@ -127,10 +133,11 @@ def _wedge(photo: Photo) -> Float[np.ndarray, " h"] | None:
         slope = np.median((runs[half:] - runs[:half]) / (rows[half:] - rows[:half]))
         widths = np.median(runs - slope * rows) + slope * np.arange(len(photo))
         pixel = np.hypot(1, slope)  # One pixel across the edge, measured along a row.
+        if slope >= 0 or np.quantile(np.abs(runs - widths[rows]), 0.75) > 1.2 * pixel:
+            continue
         beyond = (np.arange(photo.shape[1]) - widths[rows, None]) / pixel
         rim = departure[(beyond > 2) & (beyond < 8)]
-        is_straight = slope < 0 and np.quantile(np.abs(runs - widths[rows]), 0.75) < 1.2 * pixel
-        if is_straight and rim.size and np.median(rim) > max(2 * tolerance, _CLEAR_STEP / 2):
+        if rim.size and np.median(rim) > max(2 * tolerance, _CLEAR_STEP / 2):
             padding = _departure(photo[np.arange(photo.shape[1]) < widths[:, None] - 2 * pixel], colour)
             if padding.size and np.median(padding) <= _FLAT and np.quantile(padding, 0.999) <= tolerance:
                 return widths + 2 * pixel

@@ -23,6 +23,7 @@ from rsnet.pipeline import contrast as local_contrast
 INSIDE_FROM = 0.501  # A resized pixel's share of the region. At exactly a half, rounding would decide.
 BRIGHTNESS_UNIT, DARKEST = 0.18, 10.0  # In brightness contrast, a unit is this share of the mean plus that floor.
 WHITE = 255
+_BANDS = 16
 Size = tuple[int, int]
 BothTaps = tuple[resizing.Taps, resizing.Taps]
 Statistics = Float[Array, "2 channels"]  # Each channel's mean and unit of contrast, inside the region.
@@ -56,10 +57,6 @@ class Preprocessing:
     def scaled_size(self, native: Size, diameter: int) -> Size:
         """The (height, width) to which such a photo is resized."""
         return scale_size(native, self.scales(native, diameter))
-
-    def working_size(self, native: Size, diameter: int) -> Size:
-        """The (height, width) at which the network sees it."""
-        return native if self.blur else self.scaled_size(native, diameter)
 
 
 def scale_size(size: tuple[int, ...], scales: tuple[float, float]) -> Size:
@@ -119,16 +116,21 @@ def prepare(photo: Upload, contrast: str = "spread") -> Prepared:
 
 
 def _statistics(pixels: UInt[Array, "h w channels"], inside: Bool[Array, "h w"], contrast: str) -> Statistics:
-    count, level = jnp.maximum(inside.sum(), 1), WHITE / jnp.iinfo(pixels.dtype).max
+    def total(term: Callable[[Array], Array]) -> Array:
+        # A CPU is slow to reduce an array with a short last axis, so bands of the photo are first added to each other.
+        def add_bands(pixels: Array, inside: Array) -> Array:
+            bands = zip(jnp.split(pixels, _BANDS), jnp.split(inside[..., None], _BANDS), strict=True)
+            return functools.reduce(jnp.add, (term(band.astype(jnp.float32)) * weight for band, weight in bands))
 
-    def average(values: Float[Array, "h w channels"]) -> Float[Array, " channels"]:
-        return (values * inside[..., None]).sum(axis=0).sum(axis=0) / count
+        return stored(add_bands, pixels, inside).sum(axis=(0, 1))
 
-    mean = average(pixels.astype(jnp.float32))
+    count, level = jnp.maximum(total(lambda _: jnp.float32(1)), 1), WHITE / jnp.iinfo(pixels.dtype).max
+    mean = total(lambda values: values) / count
     if contrast != "spread":
         return jnp.stack([mean * level, BRIGHTNESS_UNIT * (mean * level + DARKEST)])
     # The variance takes a pass of its own, since the mean square would cancel to noise in a photo of narrow range.
-    return jnp.stack([mean, jnp.sqrt(jnp.maximum(average((pixels - mean) ** 2), 1.0))]) * level
+    variance = total(lambda values: (values - mean) ** 2) / count
+    return jnp.stack([mean, jnp.sqrt(jnp.maximum(variance, 1.0))]) * level
 
 
 def to_levels(pixels: UInt[Array, "*shape"], bits: int) -> Float[Array, "*shape"]:

@@ -40,7 +40,7 @@ def test_bars_inside_bars_and_in_sixteen_bits():
 
 
 @pytest.mark.parametrize("store", [np.asarray, as_jpeg])
-@pytest.mark.parametrize(("angle", "expand"), [(12, False), (-40, True)])
+@pytest.mark.parametrize(("angle", "expand"), [(4, False), (12, False), (-40, True)])
 def test_the_corners_of_a_turned_photo_are_padding(store, angle, expand):
     image = Image.fromarray(surface(0, (300, 400)))
     turned, inside = (np.asarray(part.rotate(angle, expand=expand)) for part in (image, Image.new("1", image.size, 1)))
