@@ -137,8 +137,7 @@ def _load(model: str) -> Grower:
 
 def _generator_config(config: ConfigDict) -> ConfigDict:
     """The run's `generator` section, with the run's own budgets for holding images."""
-    shared = settings.read(gan.DEFAULTS)["data"].keys() & {"resident_mb", "cache_gb", "reuse"}
-    data = {name: config.data[name] for name in shared}
+    data = {name: config.data[name] for name in ("resident_mb", "cache_gb", "reuse")}
     return settings.load(config.generator, {"data": data}, gan.DEFAULTS)
 
 
@@ -154,7 +153,7 @@ def segment(
 
 def study(
     config: settings.ConfigSource,
-    data: files.PathLike,
+    data: DataSource,
     workdir: files.PathLike,
     overrides: Mapping[str, Any] | None = None,
     *,

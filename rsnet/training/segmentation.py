@@ -96,7 +96,7 @@ def train(
 
 
 def run_training(
-    trainer: Trainer, config: ConfigDict, dataset: Dataset, split: Split, workdir: Workdir, _: object = None
+    trainer: Trainer, config: ConfigDict, dataset: Dataset, split: Split, workdir: Workdir
 ) -> tuple[Model, Checkpoint]:
     """Trains with a checked config, and returns the best model and the last checkpoint."""
     compile_cache.enable()
