@@ -139,7 +139,7 @@ def _tips(mask: Mask, bases: Points, outward: Points, radii: Values) -> Points:
     probes, sideways = bases + np.maximum(beyond - radii, 0)[:, None] * outward, normal(outward)
     left, right = (pixels.reach(mask, probes, side * sideways, radii) for side in (1, -1))
     # Half a pixel is no drift: the skeleton of a line of even width lies that far off its centre all along.
-    drift = np.clip((left - right) / 2, -radii / 2, radii / 2) * (np.abs(left - right) > _OFF_CENTRE)
+    drift = np.clip((left - right) / 2, -radii / 2, radii / 2) * (np.abs(left - right) > 1.1)
     return bases + beyond[:, None] * outward + drift[:, None] * sideways
 
 
