@@ -22,9 +22,11 @@ _COLUMNS = {
     "label": f"(label|gt|groundtruth|annotation|seg|segmentation|target){_FILE}",
     "mask": f"mask{_FILE}",
     "fov": f"(fov|fovmask|roi){_FILE}",
-    "split": "(data|dataset)?(split|set|subset|partition|phase|traintest|trainvaltest)s?(name|type)?",
+    "split": "(data|dataset)?(split|set|subset|partition|phase|traintest|trainvaltest)s?(name|type)?"
+    "|(split|partition)id",
     "group": "(id)?(group|subject|subj|patient|pat|participant|person|individual|volunteer|donor|animal|mouse|case"
-    f"|specimen|sourceimage|sourcephoto|video|sequence|scene|wall|bridge|pid|mrn){_NUMBER}",
+    f"|specimen|sourceimage|sourcephoto|video|sequence|scene|wall|bridge|pid|mrn){_NUMBER}"
+    "|.*(patient|subject|participant)(id|uid|uuid|hash|no|nr|number|code|key)",
     "fold": "(cv|k)?fold(id)?",
     "flag": f"(is|in|for)?({'|'.join(SPLIT_WORDS)})(set)?",
     "name": "file|filename|filepath|path|name|id|(image|img|photo)id",
@@ -47,6 +49,7 @@ class PhotoList(NamedTuple):
     has_labels: bool
     rule: str  # Which column is read as what.
     problems: list[str]
+    notes: list[str]
 
 
 def _role(heading: str) -> str | None:
@@ -85,6 +88,14 @@ def read_table(path: epath.Path) -> PhotoList | None:
         if len(columns.get(role, ())) > 1:
             problems.append(f"{path}: has more than one {role} column ({', '.join(columns[role])}); keep one")
 
+    if "group" in columns:
+        columns.setdefault(None, {}).update(columns.pop("fold", {}))
+    notes = [
+        f"{path}: the column {heading!r} is not used; if it names subjects that must stay together, call it group"
+        for heading, cells in columns.get(None, {}).items()
+        if "group" not in columns and naming.squeeze(heading).endswith("id") and 1 < len(set(cells)) < len(cells)
+    ]
+
     lines = [line for line, _ in table.rows]
     paths = [
         [cell.replace("\\", "/") for cell in next(iter(columns.get(role, {}).values()), [""] * len(lines))]
@@ -96,7 +107,7 @@ def read_table(path: epath.Path) -> PhotoList | None:
     unused = [heading for role in (None, "name") for heading in columns.get(role, ()) if heading]
     rule += f"; not used: {', '.join(map(repr, unused))}" if unused else ""
     rows = list(itertools.starmap(Row, zip(lines, *paths, splits, groups, strict=True)))
-    return PhotoList(rows, bool(columns["label"]), f"{path}: {rule}", problems)
+    return PhotoList(rows, bool(columns["label"]), f"{path}: {rule}", problems, notes)
 
 
 def _holds_splits(cells: list[str]) -> bool:
@@ -169,7 +180,7 @@ def read_list(path: epath.Path, options: DataOptions) -> Listing:
         raise RsnetError(
             f"{path}: needs UTF-8 text and a header with the columns image and mask (optional: fov, split, group)"
         )
-    listing = Listing(problems=list(table.problems), rule=[table.rule])
+    listing = Listing(problems=list(table.problems), notes=table.notes, rule=[table.rule])
     lines: dict[str, int] = {}
     for row in [] if table.problems else table.rows:
         place = f"{path}, line {row.line}"
@@ -232,6 +243,7 @@ def find_list(folder: epath.Path, paths: list[epath.Path], options: DataOptions)
                 merged.problems.append(f"{path}: {sample.name} is also in {seen[sample.name].name}")
         merged.problems += listing.problems
         merged.unlabelled += listing.unlabelled
+        merged.notes += listing.notes
         merged.rule += listing.rule
     return merged
 

@@ -279,6 +279,7 @@ def listed_with(root, header, cells):
     ("header", "cells"),
     [
         ("patient_id", "a|a|a|b|B|b"),
+        ("anon_patient_hash,fold", "a,0|a,0|a,0|b,0|b,0|b,0"),
         ("case", "7|7.0|7|8|8|8"),
         ("Subject No.", "1|||2||"),
         ("fold", "0|0|0|1|1|1"),
@@ -308,6 +309,10 @@ def test_columns_that_give_splits(tmp_path, header, cells):
 )
 def test_columns_that_are_unclear_are_refused_by_name(tmp_path, header, cells):
     assert header.split(",")[0] in listed_with(tmp_path, header, cells).problems[0]
+
+
+def test_an_unknown_column_of_repeated_ids_is_named(tmp_path):
+    assert "'core_id' is not used" in listed_with(tmp_path, "core_id", "1|1|2|2|3|3").notes[0]
 
 
 def test_roboflow_copies_are_one_group(tmp_path):
