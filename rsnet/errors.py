@@ -30,3 +30,9 @@ def raise_all(problems: Sequence[str]) -> None:
         raise RsnetError(problems[0])
     if problems:
         raise RsnetError("\n  ".join([f"{len(problems)} problems:", *problems]))
+
+
+def a_few(names: Sequence[object], most: int = 2) -> str:
+    """A few of the names, and how many more there are."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more

@@ -42,10 +42,12 @@ def shape_of(mask: Mask) -> dict[str, float]:
     pairs = pairs[np.linalg.norm(line.points[pairs[:, 0]] - line.points[pairs[:, 1]], axis=1) > 9.5]
     turns = np.arccos(np.abs((line.directions[pairs[:, 0]] * line.directions[pairs[:, 1]]).sum(axis=1)).clip(0, 1))
     smoothed = ndimage.gaussian_filter(mask.astype(np.float32), 1.5) > 0.5
+    mean_width = np.average(line.widths, weights=line.lengths)
+    variance = np.average((line.widths - mean_width) ** 2, weights=line.lengths)
     return {
         "saturation": severity.saturation,
         "half_thickness": severity.half_thickness,
-        "width_variation": float(line.widths.std() / line.widths.mean()),
+        "width_variation": float(np.sqrt(variance) / mean_width),
         "roughness": 1 - outline_length(smoothed) / max(outline_length(mask), 1),
         "branching": float(1000 * line.branches / line.lengths.sum()),
         "tortuosity": float(np.degrees(turns.mean())) if len(turns) else 0.0,

@@ -144,10 +144,8 @@ class GanStep:
     def _discriminate(self, discriminators: PyTree, batch: Example, mask: Array, image: Array) -> dict[str, _Verdict]:
         inputs = self.discriminator_inputs(batch, mask, image)
         focus = {"mask": mask, "photo": batch.canvas.hole}
-        return {
-            name: _Verdict(*self.networks.discriminator.apply(discriminators[name], *inputs[name]), focus[name])
-            for name in inputs
-        }
+        outputs = {name: self.networks.discriminator.apply(discriminators[name], *inputs[name]) for name in inputs}
+        return {name: _Verdict(scores, features, focus[name]) for name, (scores, features) in outputs.items()}
 
     def _generator_loss(self, generators: PyTree, discriminators: PyTree, batch: Example) -> tuple[Any, ...]:
         coarse, fine = self.networks.generator.apply(generators["generator"], batch.growth)

@@ -11,7 +11,7 @@ from rsnet.data import naming
 from rsnet.data.options import DEFAULT_OPTIONS, DataOptions
 from rsnet.data.pairing import entries, matching
 from rsnet.data.pairing.contents import JPEG, Inspector, is_named_mask
-from rsnet.errors import RsnetError, raise_all
+from rsnet.errors import RsnetError, a_few, raise_all
 from rsnet.runtime import files
 
 Kind = Literal["photos", "masks", "predictions"]  # Predictions are masks and probability maps.
@@ -190,5 +190,5 @@ def find_labels(given: files.PathLike, options: DataOptions = DEFAULT_OPTIONS) -
         pattern = shlex.quote(str(path / "*_mask.png"))
         raise RsnetError(f"{given}: its only masks are rsnet's predictions; to score against those, give {pattern}")
     own = [mask for mask in masks.paths if is_mixed and mask in found.own]
-    notes = [f"{entries.examples(own)}: rsnet's own predictions, so no labels"] if own else []
+    notes = [f"{a_few(own)}: rsnet's own predictions, so no labels"] if own else []
     return Labels({label: label for label in labels}, options, masks.passed_over + notes)

@@ -14,7 +14,7 @@ from rsnet.data.label_values import TRANSPARENT, Contents, Runs, brightness, par
 from rsnet.data.label_values import survey as survey
 from rsnet.data.meaning import BACKGROUND_NAME, IGNORED_NAME, Labels, Meaning, shorten
 from rsnet.data.options import DEFAULT_OPTIONS, DataOptions
-from rsnet.errors import RsnetError
+from rsnet.errors import RsnetError, a_few
 from rsnet.runtime import files
 
 _RULES = ("", "bright", "dark", "nonzero")
@@ -177,7 +177,7 @@ class _Decider:
             found |= names or self._colours_of(value or word)
         if found and (lossy := [key for key, contents in self.pictures.items() if contents.is_lossy]):
             advice = "save the labels as PNG" + f", or say {option} dark or {option} bright" * (option == self.option)
-            raise RsnetError(f"{_examples(lossy)}: JPEG compression changes values, so none can be picked; {advice}")
+            raise RsnetError(f"{a_few(lossy)}: JPEG compression changes values, so none can be picked; {advice}")
         return _ordered(found)
 
     def _colours_of(self, value: str) -> set[str]:
@@ -263,7 +263,7 @@ class _Decider:
         discs = [key for key, contents in self.pictures.items() if contents.is_disc]
         if self.is_truth and len(discs) > 1 and 2 * len(discs) > len(self.pictures):
             raise RsnetError(
-                f"{_examples(discs)}: each is one large disc, so these are fields of view, not labels; name the labels"
+                f"{a_few(discs)}: each is one large disc, so these are fields of view, not labels; name the labels"
                 f" with --images and --labels, or give the disc's value to {self.option} if it is what you segment"
             )
 
@@ -280,18 +280,18 @@ class _Decider:
         if not inverted or (said and not self.is_whole_set):
             return
         if said == "bright":  # This is how a user says that large foregrounds are meant.
-            self.notes.append(f"{_examples(inverted)}: mostly foreground; look whether they are inverted")
+            self.notes.append(f"{a_few(inverted)}: mostly foreground; look whether they are inverted")
         else:
             advice = f"invert these files or, if the bright part of every label is meant, say {self.option} bright"
             cause = f"mostly {rule}" + ", unlike the other labels" * is_mixed
-            self.problems |= dict.fromkeys(inverted, f"{_examples(inverted, 20)}: {cause}; {advice}")
+            self.problems |= dict.fromkeys(inverted, f"{a_few(inverted, 20)}: {cause}; {advice}")
 
     def _differing_pairs(self, keys: list[Any], darks: set[str], brights: set[str]) -> RsnetError:
         """The refusal of files that have two values each, but not the same two. They may be different classes."""
         is_bright = sum(self.pixels[value] for value in brights) < sum(self.pixels[value] for value in darks)
         side, drawn = ("bright", _ordered(brights)) if is_bright else ("dark", _ordered(darks))
         choices = [f"{self.option} {side} for the {side}er value of each file", *self._choices(drawn, drawn[-1], "")]
-        return self._refusal(_examples(keys), f"several classes ({self._listed(darks | brights)})", choices)
+        return self._refusal(a_few(keys), f"several classes ({self._listed(darks | brights)})", choices)
 
     def _several_values(self, keys: list[Any], values: Collection[str]) -> RsnetError:
         """The refusal of a set with more than two values. Its first choice is the likeliest."""
@@ -313,7 +313,7 @@ class _Decider:
             choices.append(
                 f"--ignore {shlex.quote(min(others, key=brightness))} if that marks pixels that do not count"
             )
-        return self._refusal(_examples(keys), f"several classes ({self._listed(values)})", choices)
+        return self._refusal(a_few(keys), f"several classes ({self._listed(values)})", choices)
 
     def _rim_among(self, values: Collection[str]) -> str | None:
         """The value that probably means "ignore": a type's largest, or -1, far from the classes' numbers."""
@@ -349,11 +349,6 @@ class _Decider:
 def _ordered(values: Iterable[str]) -> tuple[str, ...]:
     """Numbers by size, and then colours and names."""
     return tuple(sorted(values, key=lambda value: (len(value) if value.isdigit() else 99, value)))
-
-
-def _examples(keys: list[Any], limit: int = 2) -> str:
-    more = f" and {len(keys) - limit} more" if len(keys) > limit else ""
-    return ", ".join(map(str, keys[:limit])) + more
 
 
 def _widest(levels: list[tuple[float, float]]) -> tuple[float, ...]:

@@ -13,7 +13,7 @@ from rsnet.data.pairing import entries, matching, readings, sources, split_lists
 from rsnet.data.pairing.entries import Entry
 from rsnet.data.pairing.stock import Stock
 from rsnet.data.samples import Listing, Sample
-from rsnet.errors import RsnetError
+from rsnet.errors import RsnetError, a_few
 from rsnet.runtime import files
 
 _FOLDERS_SHOWN = 12
@@ -102,7 +102,7 @@ def _backgrounds(without: list[Entry], found: Stock, reading: readings.Reading, 
     texts = {naming.fold(path.stem) for path in found.others if path.suffix.lower() == ".txt"} if folders else set()
     blank = [photo for photo in without if photo.folders in folders and naming.fold(photo.stem) not in texts]
     if blank:
-        listing.notes.append(f"{entries.examples(blank)}: no text file, which in YOLO means an empty label")
+        listing.notes.append(f"{a_few(blank)}: no text file, which in YOLO means an empty label")
     return set(blank)
 
 
@@ -166,7 +166,7 @@ def _report_unlabelled(
             expected["these have no labels and are in no list of a split"].append(photo)
         else:
             listing.unlabelled.append(f"{photo}: has no label")
-    listing.notes += [f"{entries.examples(photos)}: {why}, and are left out" for why, photos in expected.items()]
+    listing.notes += [f"{a_few(photos)}: {why}, and are left out" for why, photos in expected.items()]
     if listing.unlabelled and not options.skip_unlabelled:
         listing.unlabelled[-1] += (
             ". Leave such photos out with --skip-unlabelled (in a config, data.skip_unlabelled) or, if they show"

@@ -83,7 +83,7 @@ def read_table(path: epath.Path) -> PhotoList | None:
         columns["image"] = {heading: columns["name"].pop(heading)}
     if "label" in columns and "mask" in columns:
         problems.append(f"{path}: has both a label and a mask column; keep one, or rename mask to fov")
-    columns["label"] = columns.pop("mask", None) or columns.get("label", {})
+    columns["label"] = columns.pop("mask", {}) or columns.get("label", {})
     for role in ("image", "label", "fov", "split"):
         if len(columns.get(role, ())) > 1:
             problems.append(f"{path}: has more than one {role} column ({', '.join(columns[role])}); keep one")
@@ -150,7 +150,8 @@ def _groups(
     prefix = "" if "group" in columns else f"{outputs.digest(repr(columns['image']).encode())} fold "
     for heading, cells in (columns.get("group") or columns.get("fold", {})).items():
         # Filling in may join photos that are independent. That is safe, whereas parting a subject is a leak.
-        cells = list(itertools.accumulate(cells, lambda above, cell: cell or above)) if _is_merged(cells) else cells
+        if _is_merged(cells):
+            cells = list(itertools.accumulate(cells, lambda above, cell: str(cell or above)))
         spellings: dict[str, str] = {}  # `P1` and `p1`, or `7` and `7.0`, are one subject, under the first spelling.
         given[heading] = [
             None
@@ -234,7 +235,8 @@ def find_list(folder: epath.Path, paths: list[epath.Path], options: DataOptions)
     splits = [naming.mentioned_split(path.stem) for path in found]
     if not all(splits) or len(set(splits)) < len(splits):
         raise RsnetError(f"{folder}: holds several lists ({', '.join(p.name for p in found)}); give one as the data")
-    merged, seen = Listing(), {}
+    merged = Listing()
+    seen: dict[str, epath.Path] = {}
     for (path, listing), split in zip(found.items(), splits, strict=True):
         for sample in listing.samples:
             if seen.setdefault(sample.name, path) == path:

@@ -30,7 +30,7 @@ def validate(model: Model, dataset: Dataset, indices: Sequence[int]) -> dict[str
     counted = count_model(model, dataset, indices, with_centrelines=False, extra=load_metrics(model.config))
     curves = intervals.sum_by_subject(counted.curves(), provenance.subjects_of(dataset, counted.images))
     # A class that these images lack has a Dice of 1 or 0, which says nothing about the model.
-    is_labelled = curves[:, :, 1:].any(axis=(0, 2, 3))
+    is_labelled = curves[:, :, 1:].sum(axis=(0, 2, 3)) > 0
     if not is_labelled.any():
         return {}
     names, curves = [n for n, keep in zip(dataset.classes, is_labelled, strict=False) if keep], curves[:, is_labelled]

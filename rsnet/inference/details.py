@@ -23,7 +23,7 @@ def encode_region(region: Mask | None) -> dict[str, Any] | None:
     """The region as a few kilobytes of JSON."""
     if region is None:
         return None
-    return {"shape": region.shape, "bits": base64.b64encode(zlib.compress(np.packbits(region), 1)).decode()}
+    return {"shape": region.shape, "bits": base64.b64encode(zlib.compress(np.packbits(region).tobytes(), 1)).decode()}
 
 
 def details_of(mask: epath.Path) -> Details | None:

@@ -58,8 +58,8 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     probability = g("Slice", probability, [0, 0], working, _SIDES)
     if scaled is not None and not settings.blur:
         probability = _resize(g, probability, native)
-    probability = g.transpose(g("Mul", probability, region), _TO_CHANNELS_LAST)
-    probability = g("Squeeze", probability, [0, 3] if classes == 1 else [0], name="probability")
+    channels_last = g.transpose(g("Mul", probability, region), _TO_CHANNELS_LAST)
+    probability = g("Squeeze", channels_last, [0, 3] if classes == 1 else [0], name="probability")
     g("GreaterOrEqual", probability, model.threshold, name="mask")
 
     def tensor(name: str, dtype: str, *depth: int) -> onnx.ValueInfoProto:

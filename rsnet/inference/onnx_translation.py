@@ -227,7 +227,7 @@ class Translator:
             return self._reshape(g("Slice", x, starts, g("Add", starts, self._lengths(window)), indexed), result_shape)
         offsets = g("Concat", *(self._iota([*window, 1], axis) for axis in range(len(window))), axis=-1)
         places = g("Add", self._reshape(starts, [*batch, *[1] * len(window), len(window)]), offsets)
-        windows = g("GatherND", g.transpose(x, indexed + others), places)
+        windows: Value = g("GatherND", g.transpose(x, indexed + others), places)
         windows = g.transpose(windows, [*range(len(batch)), *len(batch) + np.argsort(indexed + others)])
         # The batch axes now come first, and the result has them between the window's own axes.
         order = [*(axis for axis in range(len(result_shape)) if axis not in numbers.offset_dims), *numbers.offset_dims]

@@ -27,7 +27,9 @@ from rsnet.runtime import files, outputs
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 FORMATS = ("png", "labelme", "coco")
-_OVERLAY_COLOURS = np.uint8([[0, 255, 200], [255, 230, 0], [255, 0, 255], [60, 120, 255], [255, 120, 0], [255] * 3])
+_OVERLAY_COLOURS = np.array(
+    [[0, 255, 200], [255, 230, 0], [255, 0, 255], [60, 120, 255], [255, 120, 0], [255] * 3], np.uint8
+)
 
 
 def configure(

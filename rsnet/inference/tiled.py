@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree, UInt, UInt8
 
 from rsnet import parallel
@@ -127,7 +126,7 @@ class Runner:
             self._placed[is_split] = (parallel.on_local_devices if is_split else jax.device_put)(self._members)
         run = _on_all_devices if is_split else _on_one_device
         results = (
-            run(self._network, variables, batch, None if flip is None else np.tile(flip, (len(batch), 1)))
+            run(self._network, variables, batch, None if flip is None else jnp.array([flip] * len(batch)))
             for variables, flip in itertools.product(self._placed[is_split], self._flips)
         )
         return functools.reduce(_add, results)[:count]

@@ -131,7 +131,7 @@ class Architecture:
         except Exception as error:  # The user's code can raise anything.
             raise self._broken_contract(images.shape, str(plugins.failure("it", error))) from error
         for name, collection in updated.items():
-            if jax.tree.structure(collection) != jax.tree.structure(variables[name]):
+            if jax.tree.structure(collection) != jax.tree.structure(variables[name]):  # type: ignore[operator]
                 raise RsnetError(f"{self.name}: its collection {name!r} grows at each step; sow into 'intermediates'")
 
     def initialise(self, seed: int) -> PyTree:

@@ -69,8 +69,9 @@ def up_conv(x: FeatureMap, features: int, name: str) -> FeatureMap:
 
 def head(x: FeatureMap, num_classes: int, fold: int, name: str, prior: float = 0.0) -> FeatureMap:
     """A 1×1 convolution to float32 logits, `fold`×`fold` of them per position. Call it from a compact module."""
-    inits = {"kernel_init": KERNEL_INIT, "bias_init": nn.initializers.constant(prior)}
-    return ops.unfold(nn.Conv(fold**2 * num_classes, (1, 1), **inits, dtype=jnp.float32, name=name)(x), fold)
+    features, bias_init = fold**2 * num_classes, nn.initializers.constant(prior)
+    layer = nn.Conv(features, (1, 1), kernel_init=KERNEL_INIT, bias_init=bias_init, dtype=jnp.float32, name=name)
+    return ops.unfold(layer(x), fold)
 
 
 def side_logits(x: FeatureMap, level: int, num_classes: int, fold: int) -> FeatureMap:

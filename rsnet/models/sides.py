@@ -1,6 +1,7 @@
 """A network without a decoder, in the manner of DeepCrack (Liu et al., Neurocomputing 338, 2019)."""
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rsnet import ops
@@ -38,4 +39,4 @@ class SideNet(nn.Module):
             sides.append(side_logits(x, level, self.num_classes, self.fold))
             self.sow("intermediates", "side_logits", sides[-1] + PRIOR_LOGIT)
         shares = self.param("shares", nn.initializers.constant(2 / len(sides)), (len(sides),))
-        return sum(shares[level] * side for level, side in enumerate(sides)) + PRIOR_LOGIT
+        return jnp.asarray(sum(shares[level] * side for level, side in enumerate(sides))) + PRIOR_LOGIT

@@ -34,7 +34,7 @@ _GENERATOR = define_prng_impl(
     seed=lambda seed: _hash(seed.astype(jnp.uint32))[None],
     split=lambda key, shape: _random_bits(key, 32, (*shape, 1)),
     random_bits=_random_bits,
-    fold_in=lambda key, data: _hash(key + _hash(data + 1)),
+    fold_in=lambda key, data: _hash(key + _hash(jnp.uint32(data + 1))),
     name="rsnet_initialiser",
 )
 

@@ -70,13 +70,13 @@ def piece_columns(network: Network, segments: Columns) -> Columns:
 def image_rows(network: Network, zones: Zones | None = None) -> list[Row]:
     """The row of the whole image and, if there are zones, one for each."""
     region, everywhere = network.region, np.ones(len(network.lines.points), bool)
-    frame = network.mask.size if region is None else np.count_nonzero(region)
+    frame = network.mask.size if region is None else int(np.count_nonzero(region))
     angles = shape.branching_angles(network.lines)
-    whole = _summary(network, everywhere, np.count_nonzero(network.mask), frame, angles)
+    whole = _summary(network, everywhere, int(np.count_nonzero(network.mask)), frame, angles)
     if zones is None:
         return [whole]
     zone_of = zones.at(network.in_pixels.points)
-    areas = zip(zones.names, zones.count(network.mask), zones.count(region), strict=True)
+    areas = zip(zones.names, zones.areas(network.mask), zones.areas(region), strict=True)
     return [{"region": WHOLE_IMAGE} | whole] + [
         {"region": name} | _summary(network, zone_of == number, area, frame, angles)
         for number, (name, area, frame) in enumerate(areas, 1)

@@ -211,7 +211,7 @@ def _own_scale(header: images.Decoded) -> units.Scale:
 
 def _read_zones(path: epath.Path, shape: tuple[int, ...]) -> zones.Zones:
     found = zones.from_labels(images.decode(path, is_label=True), path)
-    return found._replace(index=align(found.index, shape, path, "the image"))
+    return found._replace(numbers=align(found.numbers, shape, path, "the image"))
 
 
 def _measure_scene(
@@ -220,7 +220,7 @@ def _measure_scene(
     """Measures each class. Ids run on from class to class, so they are unique in an image."""
     light, measured = _light(scene.photo, widths_from, "its photo"), []
     image = os.fsencode(scene.path).decode(errors="backslashreplace")  # A name in another encoding stays readable.
-    any_class = None if light is None else scene.masks.any(axis=0)
+    any_class = None if light is None else np.logical_or.reduce(scene.masks)
     last_ids = {"piece": 0, "segment": 0}
     for name, mask in zip(scene.classes, scene.masks, strict=True):
         network = analyse(mask, scene.region, scale, rules, light, any_class)

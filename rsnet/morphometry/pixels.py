@@ -84,7 +84,7 @@ def fill_small_holes(mask: Mask, runs: Runs) -> Mask:
     holes = Paths(np.bincount(gaps.piece))
     low = np.minimum.reduceat(gaps.heads()[order], holes.first)
     high = np.maximum.reduceat(np.stack(np.divmod(gaps.stops[order] - 1, gaps.stride), axis=1), holes.first)
-    is_enclosed = (low > 0).all(axis=1) & (high + 1 < mask.shape).all(axis=1)
+    is_enclosed = np.logical_and.reduce((low > 0) & (high + 1 < mask.shape), axis=1)
     # A hole with an island in it stays, so that no pieces join. Left of a piece's first pixel lies the gap around it.
     firsts = runs.heads()[np.unique(runs.piece, return_index=True)[1]]
     is_enclosed[gaps.piece_at(firsts[firsts[:, 1] > 0] - [0, 1])] = False

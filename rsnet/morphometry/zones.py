@@ -19,15 +19,15 @@ _MAX_ZONES = 4096
 
 class Zones(NamedTuple):
     names: list[str]
-    index: UInt[np.ndarray, "h w"]  # Each pixel's position in `names`, counted from 1. It is 0 outside all zones.
+    numbers: UInt[np.ndarray, "h w"]  # Each pixel's position in `names`, counted from 1. It is 0 outside all zones.
 
     def at(self, points: Points) -> Indices:
         """The zone of each point."""
-        return self.index[*np.clip(np.rint(points).astype(int), 0, np.array(self.index.shape) - 1).T]
+        return self.numbers[*np.clip(np.rint(points).astype(int), 0, np.array(self.numbers.shape) - 1).T]
 
-    def count(self, mask: Mask | None) -> Int[np.ndarray, " zones"]:
+    def areas(self, mask: Mask | None) -> Int[np.ndarray, " zones"]:
         """How many pixels of the mask, or of the whole image, lie in each zone."""
-        chosen = self.index.ravel() if mask is None else self.index[mask]
+        chosen = self.numbers.ravel() if mask is None else self.numbers[mask]
         # `bincount` makes a copy of 8 bytes a pixel, so it gets a part at a time.
         return np.sum([np.bincount(part, minlength=len(self.names) + 1) for part in np.array_split(chosen, 16)], 0)[1:]
 

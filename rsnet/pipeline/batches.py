@@ -105,7 +105,7 @@ class Pipeline:
 
         statistics = np.stack(files.map_all(load, range(len(images))))
         starts, sizes = ((ends - images.lengths) // images.layout.words).astype(np.int32), images.sizes.astype(np.int32)
-        return parallel.replicate(Pool(words, starts, sizes[:, 0], sizes, statistics))
+        return parallel.replicate(Pool(words, starts, sizes[:, 0], sizes, statistics))  # type: ignore[arg-type]
 
     def _stream(self, start: int) -> Iterator[Pool]:
         """A pool for each step, with the part of an image that each of its crops can read."""
@@ -164,7 +164,7 @@ class Pipeline:
         columns = (
             np.stack(column).reshape(*self._slots.shape, *column[0].shape) for column in zip(*entries, strict=True)
         )
-        return parallel.shard(Pool(words.reshape(len(self._slots), -1), *columns))
+        return parallel.shard(Pool(words.reshape(len(self._slots), -1), *columns))  # type: ignore[arg-type]
 
     def _choose_centre(self, image: Stored, size: np.ndarray, candidates: np.ndarray, draw: np.ndarray) -> np.ndarray:
         for points in (candidates[:_FIRST_CANDIDATES], candidates):

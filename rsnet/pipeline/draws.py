@@ -1,5 +1,8 @@
 """Random numbers and random textures for augmentations, which are cheap to compile and to run."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
@@ -16,10 +19,10 @@ class Draws:
     def __init__(self, key: PRNGKeyArray) -> None:
         self._values, self._used = jax.random.uniform(key, (_MOST_DRAWS,)), 0
 
-    def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> Scalar:
+    def uniform(self, low: Scalar | float = 0.0, high: Scalar | float = 1.0) -> Scalar:
         self._used += 1
         assert self._used <= _MOST_DRAWS
-        return low + (high - low) * self._values[self._used - 1]  # type: ignore[operator]
+        return low + (high - low) * self._values[self._used - 1]
 
     def log_uniform(self, low: ArrayLike, high: ArrayLike) -> Scalar:
         """A size or a ratio, for which each doubling is equally likely."""
@@ -33,7 +36,7 @@ class Draws:
         return jnp.stack([self.uniform(1 - spread, 1 + spread) for _ in range(channels)])
 
 
-def textures(key: PRNGKeyArray, shape: tuple[int, ...], grains: list[ArrayLike]) -> Float[Array, "grains h w"]:
+def textures(key: PRNGKeyArray, shape: tuple[int, ...], grains: Sequence[Any]) -> Float[Array, "grains h w"]:
     """Smooth noise with a mean of 0 and a variance of 1: one plane for each grain size, in pixels."""
     sizes = jnp.asarray(grains, jnp.float32)[:, None, None]
 

@@ -5,6 +5,7 @@ import io
 import logging
 import math
 from importlib import resources
+from typing import Any
 
 import jinja2
 from etils import epath
@@ -82,7 +83,7 @@ def _chart(study: Study) -> bytes:
     columns, rows = min(len(study), 3), math.ceil(len(study) / 3)
     panel_width = max(4.2, 0.5 * max(len(arms) for arms in study.values()))
     figure = Figure(figsize=(max(columns * panel_width, 8), 4.5 * rows), layout="constrained")
-    lines = {}
+    lines: dict[str, Any] = {}
     for place, (set_name, arms) in enumerate(study.items(), 1):
         axes = figure.add_subplot(rows, columns, place, sharey=figure.axes[0] if figure.axes else None)
         axes.set_title(set_name, parse_math=False)
@@ -90,7 +91,7 @@ def _chart(study: Study) -> bytes:
         lines |= {label: line for line, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     low, high = figure.axes[0].get_ylim()
     figure.axes[0].set_ylim(max(low, -0.02), min(high, 1.02))
-    figure.legend(lines.values(), lines.keys(), loc="outside right center")
+    figure.legend(list(lines.values()), list(lines), loc="outside right center")
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=100)
     return picture.getvalue()
@@ -113,9 +114,8 @@ def _draw_panel(axes: Axes, arms: list[Arm]) -> None:
         cells = [over_runs(arm, name) for arm in arms]
         points = [(x, cell.mean, cell.sd) for x, cell in zip(places, cells, strict=True) if isinstance(cell, Spread)]
         if points:
-            axes.errorbar(
-                *zip(*points, strict=True), fmt="o-" if by_width else "o", color=colour, label=label, capsize=2
-            )
+            xs, means, spreads = zip(*points, strict=True)
+            axes.errorbar(xs, means, spreads, fmt="o-" if by_width else "o", color=colour, label=label, capsize=2)
         if sparse := [cell.pixels for cell in cells if isinstance(cell, SparseBin)]:
             notes.append(f"{label} is left out: {max(sparse):,} px")
     axes.text(0.98, 0.02, "\n".join(notes), transform=axes.transAxes, ha="right", va="bottom", color="#666666")

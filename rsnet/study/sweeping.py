@@ -131,7 +131,7 @@ def _refuse_other_labels(runs: Sequence[Run], folder: Workdir, shared: _OpenSet)
         arm: {row["name"]: row["label_digest"] for row in files.read_json(path, "split")["images"]}
         for arm, path in stored.items()
     }
-    is_fundus = {}
+    is_fundus: dict[str, bool] = {}
     for run in reversed(readers.values()):
         dataset = shared.open(run)
         own = {sample.name: facts.label_digest for sample, facts in zip(dataset.samples, dataset.facts, strict=True)}
@@ -172,7 +172,7 @@ def _score(
 
     def save_close_up(index: int, example: Example, masks: np.ndarray) -> None:
         if index == selection.scored[0]:
-            close_up = pictures.close_up(example, masks.any(axis=0), DEFAULT_WIDTHS)
+            close_up = pictures.close_up(example, np.logical_or.reduce(masks), DEFAULT_WIDTHS)
             files.write_bytes(folder.close_up, images.encode(close_up))
 
     scoring_from = time.monotonic()

@@ -70,7 +70,9 @@ class SegmentationStep:
         def upgrade_moment(flat: np.ndarray) -> np.ndarray:
             old, structure = jax.tree.flatten(state["variables"]["params"])
             parts = np.split(flat, np.cumsum([leaf.size for leaf in old[:-1]]))
-            tree = structure.unflatten([part.reshape(leaf.shape) for part, leaf in zip(parts, old, strict=True)])
+            tree = jax.tree.unflatten(
+                structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, old, strict=True)]
+            )
             return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(self.upgrade_variables(tree))])
 
         return {

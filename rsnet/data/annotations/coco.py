@@ -16,7 +16,7 @@ from rsnet.data.annotations.shapes import Annotation, Brush, Shape
 def parse(path: epath.Path, record: dict[str, Any]) -> list[Annotation]:
     """A photo that is listed but has no annotations shows nothing."""
     names = {shapes.text(category["id"]): shapes.text(category["name"]) for category in record.get("categories") or ()}
-    drawn = collections.defaultdict(list)
+    drawn: dict[str, list[shapes.Shape]] = collections.defaultdict(list)
     for item in record["annotations"]:
         category = shapes.text(item.get("category_id", "foreground"))
         drawn[shapes.text(item["image_id"])] += _shapes(names.get(category, category), item.get("segmentation"))

@@ -80,12 +80,18 @@ def encode(masks: Mapping[str, Bool[np.ndarray, "h w"]], image_path: str) -> byt
         image_path: The photo's path, relative to the folder that the file will be in.
     """
     height, width = next(iter(masks.values())).shape
-    found = [
+    found: list[dict[str, Any]] = [
         {"label": name, "shape_type": "polygon", "points": _corners(piece), "group_id": None, "flags": {}}
         for name, mask in masks.items()
         for piece in outlines.pieces(mask)
     ]
-    record = {"version": "5.4.1", "flags": {}, "shapes": found, "imagePath": image_path, "imageData": None}
+    record: dict[str, Any] = {
+        "version": "5.4.1",
+        "flags": {},
+        "shapes": found,
+        "imagePath": image_path,
+        "imageData": None,
+    }
     return json.dumps(record | {"imageHeight": height, "imageWidth": width}).encode()
 
 

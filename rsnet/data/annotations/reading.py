@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from etils import epath
 
@@ -35,7 +36,7 @@ def read_all(
     """
     texts = [path for path in paths if path.suffix.lower() == ".txt" and naming.fold(path.stem) in photo_stems]
     problems: list[str] = []
-    names = {}
+    names: dict[epath.Path, Any] = {}
     for path in [path for path in (*nearby, *paths) if _NAMES_FILES.fullmatch(path.name)] if texts else ():
         try:
             with _explained(path, "a list of classes"):
@@ -44,7 +45,7 @@ def read_all(
             problems.append(str(error))
 
     def read_one(path: epath.Path) -> list[Annotation]:
-        own_names = next(filter(None, map(names.get, path.parents)), {}) if names else {}
+        own_names: Any = next(filter(None, map(names.get, path.parents)), {}) if names else {}
         return read(path, own_names, naming.fold(path.stem) in photo_stems)
 
     found = []

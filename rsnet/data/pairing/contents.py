@@ -45,7 +45,7 @@ class Inspector:
         """The entries that hold masks. Files with the same kind of name are alike if a few of them are."""
         kinds = _by_kind_of_name(entries)
         self.look([entry for kind in kinds for entry in few(kind)])
-        found = set()
+        found: set[Entry] = set()
         for kind in kinds:
             verdicts = self._verdicts(few(kind)) or self._verdicts(kind[:: len(kind) // _SECOND_LOOKS + 1])
             if len(verdicts) == 2:
@@ -102,8 +102,10 @@ def _look(entry: Entry) -> Look:
         return Look(None, 0, False, tuple(sorted(entry.source.decode().pixels.shape[:2])))
     content, is_label = files.read_bytes(entry.source), bool(is_named_mask(entry))
     key = f"look {is_label} {outputs.digest(content)}"
-    *fields, sides = fact_cache.remember(key, lambda: _look_at(formats.decode_bytes(content, entry, is_label)))
-    return Look(*fields, sides=tuple(sides))
+    is_mask, share, is_disc, sides = fact_cache.remember(
+        key, lambda: _look_at(formats.decode_bytes(content, entry, is_label))
+    )
+    return Look(is_mask, share, is_disc, tuple(sides))
 
 
 def _look_at(decoded: images.Decoded) -> Look:

@@ -129,9 +129,3 @@ def below_common_folder(paths: Sequence[epath.Path]) -> list[Entry]:
 def common_parts(paths: Iterable[Sequence[str]]) -> tuple[str, ...]:
     columns = itertools.takewhile(lambda column: len(set(column)) == 1, zip(*paths, strict=False))
     return tuple(column[0] for column in columns)
-
-
-def examples(names: Sequence[object], most: int = 2) -> str:
-    """A few of the names, and how many more there are."""
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more

@@ -200,7 +200,7 @@ def _believed(
 ) -> list[Link]:
     """Each label's links under the rule that most files follow, without those that look like chance."""
     support = collections.Counter(rule for links in candidates for rule in {link.rule for link in links})
-    best = []
+    best: list[Link] = []
     for links in filter(None, candidates):
         ranks = [(support[link.rule], link.closeness) for link in links]
         top = max(ranks)

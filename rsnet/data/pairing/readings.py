@@ -152,7 +152,8 @@ def _without_ties(links: list[Link], inspector: Inspector, listing: Listing, rea
     links_of = collections.defaultdict(list)
     for link in links:
         links_of[link.label].append(link)
-    kept, tied = [], []
+    kept: list[Link] = []
+    tied: list[Link] = []
     for own in links_of.values():
         own = own if len(own) == 1 else [link for link in own if _fits(link, inspector)] or own
         (kept if len(own) == 1 else tied).extend(own)

@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 from etils import epath
 
 from rsnet.data import lists, naming
-from rsnet.data.pairing import entries
 from rsnet.data.samples import Listing, Sample
-from rsnet.errors import RsnetError
+from rsnet.errors import RsnetError, a_few
 from rsnet.runtime import files
 
 _Claim = tuple[str, str | None, str | None]  # A photo's name, its split and its group.
@@ -36,9 +35,7 @@ def apply(listing: Listing, paths: Sequence[epath.Path]) -> set[str]:
             stem, matches = index.look_up(name, path)
             listed |= {stem} if split else set()
             if len(matches) > 1:
-                problems.append(
-                    f"{path}: {name} could be {entries.examples([listing.samples[i].name for i in matches])}"
-                )
+                problems.append(f"{path}: {name} could be {a_few([listing.samples[i].name for i in matches])}")
             for at in matches[:1]:
                 if split and stated.setdefault(at, (split, path))[0] != split:
                     problems.append(f"{path}: puts {name} in {split}, but {stated[at][1]} puts it in {stated[at][0]}")
@@ -51,7 +48,7 @@ def apply(listing: Listing, paths: Sequence[epath.Path]) -> set[str]:
         elif any(split or group for _, split, group in claims):
             listing.notes.append(f"{path}: names none of the labelled photos, so it gives no splits or groups")
     if stated and (missing := [sample.name for sample in listing.samples if not sample.split]):
-        listing.notes.append(f"{entries.examples(missing)}: in no list of a split, so free to train on")
+        listing.notes.append(f"{a_few(missing)}: in no list of a split, so free to train on")
     return listed if stated else set()
 
 

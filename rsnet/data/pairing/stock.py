@@ -15,7 +15,7 @@ from rsnet.data.options import Patterns
 from rsnet.data.pairing import entries, matching, sources
 from rsnet.data.pairing.contents import Inspector, few, is_named_mask
 from rsnet.data.pairing.entries import Entry, Found
-from rsnet.errors import RsnetError
+from rsnet.errors import RsnetError, a_few
 from rsnet.runtime import files
 
 _REGION_WORDS = naming.FOV_WORDS | {"mask"}
@@ -38,7 +38,7 @@ class Stock:
 def of_folder(found: Found) -> Stock:
     stock = Stock(found.base)
     if found.own:
-        examples = entries.examples(list(found.own))
+        examples = a_few(list(found.own))
         stock.notes.append(f"{examples}: rsnet's own unedited output, which is no label unless --labels names it")
     paths = [path for path in found.paths if path not in found.own]
     pictures = _without_outputs([Entry.at(p, _parts(p, stock.root)) for p in paths if entries.is_image(p)], stock)
@@ -156,7 +156,7 @@ def _without_outputs(pictures: list[Entry], stock: Stock) -> list[Entry]:
 
     outputs = list(filter(has_source, suspects))
     if outputs:
-        stock.notes.append(f"{entries.examples(outputs)}: left out, being named as predictions or pictures")
+        stock.notes.append(f"{a_few(outputs)}: left out, being named as predictions or pictures")
     left_out = set(outputs)
     return [entry for entry in pictures if entry not in left_out]
 
@@ -175,7 +175,8 @@ def _holds_its_label(photo: Entry) -> bool:
     if photo.extension not in (".npz", ".mat"):
         return False
     try:
-        return not np.array_equal(*(images.decode(photo.source, is_label).pixels for is_label in (False, True)))
+        as_photo, as_label = (images.decode(photo.source, is_label).pixels for is_label in (False, True))
+        return not np.array_equal(as_photo, as_label)
     except RsnetError:
         return False
 
@@ -189,9 +190,7 @@ def _add_annotations(stock: Stock, documents: list[epath.Path]) -> None:
     has_other_labels = bool(outlined) or len(stock.labels) > len(stock.extras)
     boxes = [annotation for annotation in found if has_other_labels and annotation.tool not in outlined]
     if boxes:
-        stock.notes.append(
-            f"{entries.examples(list(dict.fromkeys(one.path for one in boxes)))}: no outlines, so not used"
-        )
+        stock.notes.append(f"{a_few(list(dict.fromkeys(one.path for one in boxes)))}: no outlines, so not used")
     for annotation in found:
         if has_other_labels and annotation.tool not in outlined:
             continue

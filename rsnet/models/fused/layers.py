@@ -58,7 +58,7 @@ class _Interceptor:
 
 def _conv_norm_relu(layer: ConvNormRelu, sources: list[Deferred], train: bool) -> Deferred:
     params = layer.variables["params"]
-    running = layer.get_variable("batch_stats", "norm")
+    running: dict[str, Any] = layer.get_variable("batch_stats", "norm")
     output, sums = convolve(sources, params["conv"]["kernel"], with_sums=train)
     mean, variance = running["mean"], running["var"]
     if sums is not None:
