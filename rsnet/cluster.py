@@ -122,7 +122,7 @@ def _end_on(error: BaseException) -> NoReturn:
 def end_all(status: int, message: str) -> NoReturn:
     """Ends every process. All of them print the message, and exit with the status, of the first that called this."""
     _leaving.acquire()  # It is never released, so a second caller waits here for the end.
-    own = {"process": distributed.global_state.process_id, "status": status, "message": message}
+    own: dict[str, Any] = {"process": distributed.global_state.process_id, "status": status, "message": message}
     reports = [own]
 
     def announce() -> None:

@@ -130,8 +130,9 @@ def map_locally(function: Callable[[PyTree, PyTree], PyTree]) -> Callable[[PyTre
 
     Other processes take no part. `weights` must come from `on_local_devices`. The result lands on the first device.
     """
-    specs = {"in_specs": (jax.P(), jax.P(AXIS)), "out_specs": jax.P(AXIS)}
-    mapped = jax.jit(jax.shard_map(function, mesh=_local_mesh(), check_vma=False, **specs))
+    whole, split = jax.P(), jax.P(AXIS)
+    sharded = jax.shard_map(function, mesh=_local_mesh(), in_specs=(whole, split), out_specs=split, check_vma=False)
+    mapped = jax.jit(sharded)
     return lambda weights, batch: to_first_device(mapped(weights, shard(batch)))
 
 

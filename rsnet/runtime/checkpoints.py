@@ -98,8 +98,9 @@ def fill(template: PyTree, stored: PyTree) -> PyTree:
                 f"the checkpoint does not fit this network and optimiser, at {'/'.join(_names(path))};"
                 " if their code has changed, use a new --workdir"
             )
-        is_key = parallel.is_random_key(fresh)
-        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(fresh)) if is_key else array
+        if parallel.is_random_key(fresh):
+            return jax.random.wrap_key_data(jax.device_put(array), impl=jax.random.key_impl(fresh))
+        return array
 
     return jax.tree.map_with_path(find, template)
 

@@ -5,7 +5,9 @@ Most programs are only lowered, and answer with ones. The last line printed is a
 """
 
 import collections
+import dataclasses
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -18,7 +20,7 @@ import numpy as np
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_disable_most_optimizations", True)
 # The jobs branch on what these programs give.
-REALLY_RUN = ("cracks.severity", "rsnet.evaluation", "rsnet.ops.skeleton", "rsnet.ops.distance")
+REALLY_RUN = ("cracks.severity", "rsnet.evaluation", "rsnet.ops", "rsnet.pipeline.sampling.plan")
 platforms = ["tpu", "cuda"]
 defined, traced, texts = set(), set(), collections.defaultdict(str)
 real_jit = jax.jit
@@ -30,7 +32,7 @@ def lowering(transform):
         program = transform(function, **options)
         owner = getattr(function, "func", function)
         name = f"{getattr(owner, '__module__', '')}.{getattr(owner, '__qualname__', '')}"
-        if not name.startswith(("rsnet.", "cracks.")):
+        if not sys._getframe(1).f_globals["__name__"].startswith(("rsnet.", "cracks.")):
             return program
         defined.add(name)
         answers = {}
@@ -66,6 +68,7 @@ def run_jobs(folder):
     from cracks.demo import draw_crack
     from cracks.evaluation import realism
     from rsnet import parallel
+    from rsnet.inference import tiled
     from rsnet.training import loop
 
     parallel.on_accelerator = lambda: True
@@ -80,11 +83,12 @@ def run_jobs(folder):
     tiny = TINY | {"train.steps": 10, "train.validations": 1}
     everything = {"loss.cl_dice": 0.1, "loss.skeleton_recall": 0.1, "augment.rotate": True, "augment.shadows": 0.2}
     model = rsnet.train("vessels/fast", data, folder / "unet", tiny | everything)
-    for name in ("attention", "sides"):
-        resized = {"input.mode": "resize", "input.scale": 0.5, "input.contrast": "local"}
-        rsnet.train("base", data, folder / name, tiny | resized | {"model.name": name})
+    streamed = {"input.mode": "resize", "input.scale": 3.0, "input.contrast": "local", "data.resident_mb": 1}
+    rsnet.train("base", data, folder / "attention", tiny | streamed | {"model.name": "attention"})
+    rsnet.train("base", data, folder / "sides", tiny | {"model.name": "sides"})
     rsnet.evaluate(model, data, split="all")
-    model.predict(photo)
+    dataclasses.replace(model, flips=True).predict(photo)
+    tiled.place(np.zeros((1, 8, 8), np.float32), (1, 1), (16, 16))
     rsnet.measure(mask)
     rsnet.ops.connected_to(mask, mask)
     rsnet.ops.resize(photo, (50, 60))
@@ -108,6 +112,7 @@ def run_jobs(folder):
 
 
 with tempfile.TemporaryDirectory() as scratch:
+    os.environ["XDG_CACHE_HOME"] = scratch  # The made-up answers must not reach a cache that outlives this.
     with_triton = run_jobs(Path(scratch))
 features = ("stablehlo.while", "stablehlo.all_reduce", "bf16", "triton")
 found = {name: [word for word in features if word in text] for name, text in texts.items()}
