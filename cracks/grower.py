@@ -38,7 +38,7 @@ class Grown(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Grower:
-    """Get one from `cracks.load_grower`."""
+    """A trained CrackForward model. Get one from `cracks.load_grower`."""
 
     config: Mapping[str, Any]
     variables: PyTree
@@ -95,7 +95,7 @@ class Grower:
     def grow_batch(
         self, photos: Sequence[ArrayLike], labels: Sequence[ArrayLike], stage: int, seed: int = 0
     ) -> list[Grown]:
-        """Item i is `grow(..., seed=(seed, i))`. Sizes may differ."""
+        """Grows several cracks, whose photos may differ in size. Item i is `grow(..., seed=(seed, i))`."""
         pairs = enumerate(zip(photos, labels, strict=True))
         return files.map_all(lambda item: self.grow(*item[1], stage, (seed, item[0])), pairs)
 
@@ -108,7 +108,7 @@ class Grower:
         return jax.device_put(self.variables)
 
     def save(self, path: files.PathLike, half: bool = False) -> None:
-        """Writes one file that `load_grower` reads."""
+        """Writes one file that `load_grower` reads. `half` stores its kernels as float16."""
         header = {"config": self.config, "stages": self.stages.cracks.tolist()}
         bundle.write_weights(epath.Path(path), "grower", header, self.variables, half)
 

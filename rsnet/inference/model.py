@@ -53,7 +53,7 @@ class _Job(Generic[T]):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Model:
-    """Get one from `rsnet.load_model`. Use `dataclasses.replace` to change `threshold` or `flips`.
+    """A trained segmenter, from `rsnet.load_model`. Use `dataclasses.replace` to change `threshold` or `flips`.
 
     Attributes:
         spec: The network, its preprocessing and its classes.

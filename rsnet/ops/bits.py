@@ -57,6 +57,14 @@ def until_stable(change: Callable[[Words], Words], words: Words) -> Words:
 
 @jax.jit
 def connected_to(seeds: Bool[ArrayLike, "h w"], mask: Bool[ArrayLike, "h w"]) -> Bool[Array, "h w"]:
-    """The 8-connected pieces of `mask` that hold a seed."""
+    """The 8-connected pieces of `mask` that hold a seed.
+
+    Args:
+        seeds: Boolean, (h, w).
+        mask: Boolean, (h, w).
+
+    Returns:
+        A boolean mask, (h, w).
+    """
     allowed = pack(mask)
     return unpack(until_stable(lambda words: dilate(words) & allowed, pack(seeds) & allowed), jnp.shape(mask)[0])

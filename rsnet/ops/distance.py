@@ -21,6 +21,12 @@ def distance_transform(mask: Shaped[ArrayLike, "h w"]) -> Float[Array, "h w"]:
     """Distance from each pixel to the nearest zero pixel. The image border is not background.
 
     A mask with no background gives `inf`. Time grows with the pixel count times the largest distance.
+
+    Args:
+        mask: Nonzero on the structure, (h, w).
+
+    Returns:
+        Euclidean distances in pixels, (h, w).
     """
     background = jnp.asarray(mask) == 0
     height, width = background.shape
@@ -56,7 +62,15 @@ def _squared_distance_along_rows(targets: Bool[Array, "h w"]) -> Int[Array, "h w
 
 @functools.partial(jax.jit, static_argnames="reach")
 def bounded_squared_distance(targets: Bool[ArrayLike, "h w"], reach: int) -> UInt[Array, "h w"]:
-    """Squared distance to the nearest true pixel, capped at `(reach + 1)²`. Exact below the cap."""
+    """Squared distance to the nearest true pixel, capped at `(reach + 1)²`. Exact below the cap.
+
+    Args:
+        targets: Boolean, (h, w).
+        reach: The largest distance that must be exact, in pixels.
+
+    Returns:
+        Integers, (h, w).
+    """
     cap = (reach + 1) ** 2
     dtype = np.min_scalar_type(cap + reach**2)
     squared = jnp.where(targets, dtype.type(0), dtype.type(cap))

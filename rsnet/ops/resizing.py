@@ -79,6 +79,14 @@ def _apply(pixels: Array, taps: Taps, axis: int) -> Array:
 
 
 def resize(image: Shaped[ArrayLike, "h w *c"], size: tuple[int, int]) -> Float[Array, "h_out w_out *c"]:
-    """Resizes to `size` (height, width) as Pillow's bilinear filter does. Values keep their range, in float32."""
+    """Resizes to `size` (height, width) as Pillow's bilinear filter does. Values keep their range, in float32.
+
+    Args:
+        image: (h, w) or (h, w, c).
+        size: The new height and width.
+
+    Returns:
+        (height, width) or (height, width, c).
+    """
     height, width = np.shape(image)[:2]
     return resample(image, linear_taps(height, size[0]), linear_taps(width, size[1]))

@@ -11,7 +11,14 @@ from rsnet.ops.bits import Words
 
 @jax.jit
 def skeletonize(mask: Shaped[ArrayLike, "h w"]) -> Bool[Array, "h w"]:
-    """The one-pixel-wide, 8-connected skeleton. Equal to `skimage.morphology.thin`."""
+    """The one-pixel-wide, 8-connected skeleton. Equal to `skimage.morphology.thin`.
+
+    Args:
+        mask: Nonzero on the structure, (h, w).
+
+    Returns:
+        A boolean mask, (h, w).
+    """
     return bits.unpack(thin_words(bits.pack(mask)), jnp.shape(mask)[0])
 
 

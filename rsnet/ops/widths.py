@@ -26,6 +26,16 @@ def width_bins(
     With `d` the distance to the background, `pixel` bins each pixel by its own `d`: thin below `thin`, thick above
     `thick`. That calls the rim of every wide vessel thin, so `disc` gives a pixel the class of the widest disc that
     covers it. `inside` marks the real pixels of a padded mask: like the border, padding is not background.
+
+    Args:
+        mask: Nonzero on the structure, (h, w).
+        definition: `disc` or `pixel`.
+        thin: The half-width below which a structure is thin, in pixels.
+        thick: The half-width above which it is thick.
+        inside: Boolean, (h, w). By default all pixels are real.
+
+    Returns:
+        Each pixel's bin, (h, w).
     """
     if definition not in DEFINITIONS or not 0 < thin <= thick:
         raise ValueError(f"need a definition in {DEFINITIONS} and 0 < thin <= thick, not {definition, thin, thick}")
