@@ -115,11 +115,6 @@ def on_local_devices(tree: PyTree) -> PyTree:
     return jax.device_put(tree, jax.NamedSharding(_local_mesh(), jax.P()))
 
 
-def to_first_device(tree: PyTree) -> PyTree:
-    """Moves arrays to this process's first device."""
-    return jax.device_put(tree, jax.local_devices()[0])
-
-
 def on_device(number: int) -> AbstractContextManager[object]:
     """Makes this thread compute on one local device. Counting up from any number takes each device in turn."""
     return jax.default_device(jax.local_devices()[number % jax.local_device_count()])
@@ -133,7 +128,7 @@ def map_locally(function: Callable[[PyTree, PyTree], PyTree]) -> Callable[[PyTre
     whole, split = jax.P(), jax.P(AXIS)
     sharded = jax.shard_map(function, mesh=_local_mesh(), in_specs=(whole, split), out_specs=split, check_vma=False)
     mapped = jax.jit(sharded)
-    return lambda weights, batch: to_first_device(mapped(weights, shard(batch)))
+    return lambda weights, batch: jax.device_put(mapped(weights, shard(batch)), jax.local_devices()[0])
 
 
 def is_random_key(leaf: Any) -> bool:
