@@ -1,6 +1,7 @@
 """Expands the files, folders and patterns that a command is given. Every file is either kept or named."""
 
 import collections
+import logging
 import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -14,6 +15,7 @@ from rsnet.data.pairing.contents import JPEG, Inspector, is_named_mask
 from rsnet.errors import RsnetError, a_few, raise_all
 from rsnet.runtime import files
 
+log = logging.getLogger(__name__)
 Kind = Literal["photos", "masks", "predictions"]  # Predictions are masks and probability maps.
 _OWN_ROLES_KEPT = {"photos": (), "masks": ("prediction",), "predictions": ("prediction", "probability")}
 
@@ -122,6 +124,10 @@ def pair(
         The partner of each wanted file that has one, and the problems with ambiguous names.
     """
     links = matching.match(entries.below_common_folder(wanted), entries.below_common_folder(list(offered)))
+    for own, other in sorted({(link.label_affixes.template, link.photo_affixes.template) for link in links}):
+        # A word on each side, as in `north_1` and `south_1`, may name different things as well as different roles.
+        if all(set(naming.words(side)) - naming.LABEL_WORDS - naming.PREDICTION_WORDS for side in (own, other)):
+            log.warning("each %s is taken to have %s as its %s", own, other, what)
     choices, claims = collections.defaultdict(list), collections.defaultdict(list)
     for link in links:
         choices[link.label.source].append(link.photo.source)

@@ -27,7 +27,7 @@ VERSIONS = {
     "manifest": 1,
     "onnx": 1,
     "result": 2,
-    "run": 1,
+    "run": 2,
     "scores": 2,
     "split": 2,
 }
