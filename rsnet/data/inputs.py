@@ -32,12 +32,13 @@ class Labels(NamedTuple):
     notes: list[str]
 
 
-def expand(given: Sequence[files.PathLike], kind: Kind) -> Inputs:
+def expand(given: Sequence[files.PathLike], kind: Kind, channels: int = 1) -> Inputs:
     """Finds the images of one kind among files, folders and quoted patterns.
 
     Args:
         given: A command's arguments. A file that is named directly is always kept.
         kind: What the command works on. Photos and masks are told apart by their pixels.
+        channels: How many a photo should have. Of a photo with a file for each, only the first file is listed.
 
     Returns:
         Each image once, in the order given, and what was left out.
@@ -63,7 +64,21 @@ def expand(given: Sequence[files.PathLike], kind: Kind) -> Inputs:
         if files.absolute(path) not in kept:
             by_reason[reason, path.parent].append(path.name)
     lines = [f"{folder}: passed over {reason}: {', '.join(names)}" for (reason, folder), names in by_reason.items()]
-    return Inputs(list(kept.values()), lines, problems)
+    further = {other for path in kept.values() for other in channel_files(path, channels)[1:]}
+    return Inputs([path for path in kept.values() if path not in further], lines, problems)
+
+
+def channel_files(first: epath.Path, channels: int) -> tuple[epath.Path, ...]:
+    """The files of a photo that nnU-Net stores as `x_0000`, `x_0001` and so on. For any other photo, its one file.
+
+    There must be exactly one file for each channel. Three could also be three photos, so they count as channels only
+    in a folder that is named as nnU-Net's are.
+    """
+    case, mark, extension = first.name.rpartition("_0000.")
+    if not mark or channels == 1 or (channels == 3 and not first.parent.name.startswith(("imagesTr", "imagesTs"))):
+        return (first,)
+    *paths, one_more = (first.parent / f"{case}_{index:04}.{extension}" for index in range(channels + 1))
+    return tuple(paths) if all(path.exists() for path in paths) and not one_more.exists() else (first,)
 
 
 def _unwanted(found: entries.Found, kind: Kind) -> dict[epath.Path, str]:

@@ -16,6 +16,7 @@ from rsnet.data import fov as field_of_view
 from rsnet.data import images, masks
 from rsnet.data import inputs as given_files
 from rsnet.data.alignment import align
+from rsnet.data.pairing.sources import Channels
 from rsnet.errors import RsnetError, raise_all, unknown
 from rsnet.inference import details, jobs, quality, summaries
 from rsnet.inference.bundle import ModelSource, load_model
@@ -112,7 +113,8 @@ def read_for(
     model: Model, source: files.Source, fov: epath.Path | None = None
 ) -> tuple[images.Decoded, images.Photo, masks.Mask | None]:
     """Reads a photo as the model takes it. Gives the decoded file, the photo, and its given or estimated region."""
-    decoded = images.decode(source)
+    paths = given_files.channel_files(epath.Path(str(source)), model.spec.preprocessing.channels)
+    decoded = images.decode(Channels(paths) if len(paths) > 1 else source)
     photo = model.to_photo(decoded, source)
     if fov is None:
         return decoded, photo, model.default_region(photo)
@@ -184,7 +186,7 @@ class _Run:
         )
 
     def plan(self, inputs: Sequence[files.PathLike], fov: files.PathLike | None) -> tuple[list[jobs.Job], list[str]]:
-        photos, passed_over, problems = given_files.expand(inputs, "photos")
+        photos, passed_over, problems = given_files.expand(inputs, "photos", self.model.spec.preprocessing.channels)
         for line in passed_over:
             log.warning("%s", line)
         fovs = {} if fov is None else given_files.partners(photos, fov, "field of view")

@@ -131,18 +131,22 @@ def measure_files(
     compile_cache.enable()
     problems: list[str] = []
     inputs = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    paths = scenes.find(inputs, "masks" if model is None else "photos", problems)
+    if model is None:
+        segmenter, paths = None, scenes.find(inputs, "masks", problems)
+    else:
+        from rsnet.inference.predict import configure
+
+        segmenter = configure(model, threshold, flips, trust_code)
+        paths = scenes.find(inputs, "photos", problems, segmenter.spec.preprocessing.channels)
     names = scenes.Names(paths)
     scale_of = None if pixel_size is None else per_image.pixel_sizes(str(pixel_size))
     centre_of = None if centre is None else per_image.centres(str(centre))
     regions_of = names.partners(regions, "image of regions")
-    if model is None:
+    if segmenter is None:
         options = DataOptions.from_config({}, foreground=foreground, ignore=ignore, classes=classes)
         class_names, found = scenes.from_masks(names, options, fov, photos, problems)
     else:
-        from rsnet.inference.predict import configure
-
-        class_names, found = scenes.from_photos(names, configure(model, threshold, flips, trust_code), fov, problems)
+        class_names, found = scenes.from_photos(names, segmenter, fov, problems)
     writer = None if out is None else Writer(out, inputs, paths, class_names)
 
     def measure_one(scene: Scene) -> tuple[epath.Path, list[_Tables]]:

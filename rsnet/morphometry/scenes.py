@@ -31,9 +31,11 @@ class Scene(NamedTuple):
     header: images.Decoded  # The file whose spacing and place on the map apply.
 
 
-def find(given: Sequence[files.PathLike], kind: inputs.Kind, problems: list[str]) -> list[epath.Path]:
+def find(
+    given: Sequence[files.PathLike], kind: inputs.Kind, problems: list[str], channels: int = 1
+) -> list[epath.Path]:
     """The files to measure. Those that are passed over are logged, and missing ones are added to `problems`."""
-    found = inputs.expand(given, kind)
+    found = inputs.expand(given, kind, channels)
     for line in found.passed_over:
         _log.warning(line)
     if not found.paths:

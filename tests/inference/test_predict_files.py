@@ -133,3 +133,14 @@ def test_annotations_hold_the_masks_of_every_run_and_none_that_is_stale(tmp_path
 def test_flags(real_data, change, flags):
     photo = change(rsnet.read_photo(real_data / "CHASE_DB1/Image_03L.jpg"))
     assert quality.assess(photo, darkness_model(fundus=True).default_region(photo), True).flags == flags
+
+
+@pytest.mark.parametrize(("folder", "channels", "photos"), [("scans", 4, 1), ("imagesTs", 3, 1), ("frames", 3, 3)])
+def test_a_file_for_each_channel_is_one_photo(tmp_path, folder, channels, photos):
+    planes = [lined(seed)[0][..., 0] for seed in range(channels)]
+    for index, plane in enumerate(planes):
+        save(tmp_path / folder / f"case_{index:04}.png", plane)
+    model = darkness_model(channels=channels)
+    assert len(predict(tmp_path / "out", tmp_path / folder, model=model)) == photos
+    expected = model.predict(np.dstack(planes) if photos == 1 else planes[0])
+    assert expected.any() and (rsnet.read_mask(tmp_path / "out/case_0000_mask.png") == expected).all()
