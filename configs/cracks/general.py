@@ -18,7 +18,7 @@ def get_config() -> ConfigDict:
         "1_masonry": {"name": "cracks.augment.masonry:masonry"},
         "2_cracks": {"name": "cracks.augment.new_cracks:new_cracks"},
         "3_distractors": {"name": "cracks.augment.distractors:distractors"},
-        "4_camera": {"name": "rsnet.pipeline.camera:camera"},
+        "4_camera": {"name": "camera"},
     }
     config.loss.skeleton_recall = 0.15
     config.train.update(steps=15_000, batch=6, crop=160, validations=3)

@@ -16,11 +16,12 @@ def get_config() -> ConfigDict:
     config.augment.update(zoom=1.9, gain=0.4, colour=0.4)
     # Extras run in the order of their keys.
     config.augment.extra = {
-        "1_lesions": {"name": "rsnet.pipeline.lesions:lesions"},
-        "2_camera": {"name": "rsnet.pipeline.camera:camera", "args": {"blur": 1.3, "noise": 0.015}},
-        "3_low_resolution": {"name": "rsnet.pipeline.camera:low_resolution"},
+        "1_lesions": {"name": "lesions"},
+        "2_camera": {"name": "camera", "args": {"blur": 1.3, "noise": 0.015}},
+        "3_low_resolution": {"name": "low_resolution"},
     }
     config.loss.thin_weight = 2.0
-    config.train.update(steps=11_000, batch=6, crop=160, learning_rate=4e-3, warmup=0.03, validations=2)
+    # The last weights are kept, since validation on images that a parent has learnt would favour earlier ones.
+    config.train.update(steps=11_000, batch=6, crop=160, learning_rate=4e-3, warmup=0.03, validations=1)
     config.eval.update(flips=False, tune_threshold=False)
     return config
