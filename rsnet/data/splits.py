@@ -69,7 +69,9 @@ def make_split(
         val, groups = [index for group in groups[:count] for index in group], groups[count:]
     train = [index for group in groups for index in group]
     if not train:
-        raise RsnetError("there are no training images; to train on a test-only set, cross-validate with data.folds")
+        raise RsnetError(
+            "there are no training images; to train on a test-only set, cross-validate with --config.data.folds=5"
+        )
     return Split(train, sorted(val), sorted(test))
 
 

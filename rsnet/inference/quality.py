@@ -21,7 +21,7 @@ class _Limits(NamedTuple):
     sharpness: float
 
 
-# Below these, darkened and blurred photos cost release 0.3.0's models about five points of Dice or more.
+# Below these, a darkened or blurred photo costs a model about five points of Dice or more.
 _FUNDUS_LIMITS, _OTHER_LIMITS = _Limits(35, 0.155), _Limits(10, 0.09)
 
 
