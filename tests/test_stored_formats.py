@@ -1,4 +1,4 @@
-"""What a release stored must open in every later one. Never regenerate tests/fixtures/v1: add a v2 beside it."""
+"""What a release stored must open in every later one. Never regenerate a fixture: add a newer one beside it."""
 
 import json
 import shutil
@@ -14,17 +14,26 @@ V1 = Path(__file__).parent / "fixtures/v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
+@pytest.fixture(params=["v1", "v2"])
+def stored(request):
+    """A version's folder, and the results that it gave when it was written. All were trained on version 1's data."""
+    folder = V1.with_name(request.param)
+    return folder, json.loads((folder / "expected.json").read_text())
+
+
 @pytest.mark.parametrize("name", ["run", "model.rsnet"])
-def test_models_predict_what_they_did(name):
-    probability = rsnet.load_model(V1 / name).probabilities(rsnet.read_photo(V1 / "data/images/synthetic_00.png"))
-    np.testing.assert_allclose(probability[::8, ::8], EXPECTED["probability"], atol=1e-4)
+def test_models_predict_what_they_did(stored, name):
+    folder, expected = stored
+    probability = rsnet.load_model(folder / name).probabilities(rsnet.read_photo(V1 / "data/images/synthetic_00.png"))
+    np.testing.assert_allclose(probability[::8, ::8], expected["probability"], atol=1e-4)
 
 
-def test_an_unfinished_run_resumes(tmp_path):
-    run = shutil.copytree(V1 / "run", tmp_path / "run")
+def test_an_unfinished_run_resumes(stored, tmp_path):
+    folder, expected = stored
+    run = shutil.copytree(folder / "run", tmp_path / "run")
     shutil.rmtree(run / "checkpoints/60")
     model = rsnet.train("base", V1 / "data", run, json.loads((run / "run.json").read_text())["config"])
-    assert rsnet.evaluate(model, V1 / "data")["pooled"]["dice"] == pytest.approx(EXPECTED["dice"], abs=0.01)
+    assert rsnet.evaluate(model, V1 / "data")["pooled"]["dice"] == pytest.approx(expected["dice"], abs=0.01)
 
 
 def test_results_are_reported(tmp_path):

@@ -48,7 +48,7 @@ def describe(name: str, thing: Any, level: int = 3) -> list[str]:
     """The entry of a function, or of a class and its methods."""
     is_called = callable(thing) and not (inspect.isclass(thing) and issubclass(thing, Exception))
     lines = [f"{'#' * level} `{name}`\n"]
-    lines += [f"```python\n{name.rsplit('.', 1)[-1]}{signature(thing)}\n```\n"] if is_called else []
+    lines += [f"```\n{name.rsplit('.', 1)[-1]}{signature(thing)}\n```\n"] if is_called else []
     lines.append(markdown(inspect.getdoc(thing) or "") + "\n")
     for method in METHODS.get(name, ()):
         lines += describe(f"{name}.{method}", getattr(thing, method), level + 1)
