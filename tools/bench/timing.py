@@ -18,6 +18,7 @@ Rows = Iterator[dict[str, Any] | None]
 WIDTHS = (16, 32, 64, 128, 256)
 FORWARD, PREDICT = "Forward pass, 1280×1280", "Predict an HRF photo, array to mask"
 _SECONDS = 0.7
+_SLOW_SECONDS = 3  # Slower work is timed once. An early call can lose a second to faulting in new memory.
 
 
 def once(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -28,7 +29,7 @@ def once(work: Callable[[], Any]) -> tuple[Any, float]:
 def median_ms(work: Callable[[], Any], wait: Callable[[Any], Any] = lambda result: result) -> float:
     """The median over rounds of calls. `wait` blocks until a round's last result is there."""
     estimate = once(lambda: wait(work()))[1]
-    if estimate > 2 * _SECONDS:
+    if estimate > _SLOW_SECONDS:
         return 1000 * estimate
     calls = max(int(_SECONDS / 7 / estimate), 1)
 
