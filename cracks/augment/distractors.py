@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from rsnet.ops.fusion import stored
-from rsnet.pipeline.camera import Image, Label
 from rsnet.pipeline.draws import Draws, Plane, line_cover, textures, turned_axes
+from rsnet.pipeline.extras import Image, Label
 
 
 def distractors(key: PRNGKeyArray, image: Image, label: Label, share: float = 0.15) -> tuple[Image, Label]:

@@ -6,8 +6,9 @@ from jaxtyping import Array, PRNGKeyArray
 
 from cracks.augment.new_cracks import add_to_label, paint
 from rsnet.ops.fusion import stored
-from rsnet.pipeline.camera import Image, Label, gaussian_blur
+from rsnet.pipeline.camera import gaussian_blur
 from rsnet.pipeline.draws import Draws, Plane, line_cover, textures, turned_axes
+from rsnet.pipeline.extras import Image, Label
 
 
 def masonry(

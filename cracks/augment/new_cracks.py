@@ -8,8 +8,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from cracks.growth import walk
 from rsnet.ops.fusion import stored
-from rsnet.pipeline.camera import Image, Label
 from rsnet.pipeline.draws import Draws, Plane, Scalar, line_cover, textures, turned_axes
+from rsnet.pipeline.extras import Image, Label
 
 _BRANCHES = 2
 _STEP = 2.0  # Pixels along the first heading per step of a walk.

@@ -7,9 +7,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rsnet.ops.fusion import stored
 from rsnet.pipeline.draws import Draws, Scalar
+from rsnet.pipeline.extras import Image, Label
 
-Image = Float[Array, "h w channels"]
-Label = Float[Array, "h w classes"]
 Planes = Float[Array, "channels h w"]
 _MARKED_FROM = 0.33  # The share of a coarse pixel that a structure must cover to be labelled there.
 _BLOCK = 8

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from rsnet.ops.fusion import stored
-from rsnet.pipeline.camera import Image, Label
 from rsnet.pipeline.draws import Draws, textures
+from rsnet.pipeline.extras import Image, Label
 
 _BLOOD = (0.45, 1.0, 0.7)  # How strongly it absorbs red, green and blue.
 _EXUDATE = (0.5, 1.0, 0.6)
