@@ -1,0 +1,24 @@
+"""Does synthesis help on sets that the model has never seen? Train on DeepCrack, choose on CFD, score elsewhere.
+
+    python tools/crack_sets.py cross-set DATA cross-set
+    cracks study --config studies/cross_set --data cross-set --workdir runs/cross-set
+
+The budget suits a CPU. docs/augmentation.md has the results.
+"""
+
+from ml_collections import ConfigDict
+from rsnet.configs import study
+from rsnet.configs.cracks import grown
+
+
+def get_config() -> ConfigDict:
+    config = study.get_config()
+    config.folds, config.seeds, config.baseline = 0, (0, 1, 2), "conventional"
+    config.run = run = grown.get_config()
+    run.model.widths = (16, 32, 48, 64)
+    run.augment.update(zoom=2.0, gain=0.25, colour=0.15, noise=0.1)
+    run.train.update(steps=1500, batch=8, crop=96, learning_rate=8e-3, validations=1)
+    run.grow.method = "none"
+    run.eval.flips = False
+    config.arms = {f"conventional@{name}": {"model": {"name": name}} for name in ("unet", "sides", "attention")}
+    return config
