@@ -33,11 +33,13 @@ def get_config() -> ConfigDict:
     inputs.diameter = 0  # Scales each photo until its field of view is this many pixels wide.
     inputs.max_diameter = 0  # With diameter, a field of view between the two keeps its size, and a wider one shrinks.
     inputs.fold = 2  # In fold mode, the side of the pixel block that becomes channels.
-    # How photos are standardised: local, spread or brightness. auto is local for 8-bit photos, and spread for 16-bit.
+    # How photos are standardised: local, spread, brightness or fixed. auto is fixed for a pretrained encoder, and
+    # otherwise local for 8-bit photos and spread for 16-bit.
     inputs.contrast = "auto"
 
     config.model = model = ConfigDict()
-    # unet; attention, a residual UNet with gated skips; sides, which fuses side outputs; or "module:Class".
+    # unet; attention, a residual UNet with gated skips; sides, which fuses side outputs; resnet, a UNet on ResNet-18's
+    # encoder; or "module:Class".
     model.name = "unet"
     model.args = {}  # Keyword arguments for a network of your own.
     model.widths = (16, 32, 64, 128, 256)
@@ -77,6 +79,7 @@ def get_config() -> ConfigDict:
     train.sync_batch_norm = True
     train.init_from = ""  # A model to fine-tune. Its network and fold replace this config's.
     train.init_input = "parent"  # Whose input size and contrast a fine-tune uses: parent or config.
+    train.init_encoder = ""  # For the resnet network, a safetensors file with timm's or torchvision's ResNet-18.
     train.validations = 8  # Evenly spaced, the last at the final step.
     train.log_every = 50
     train.save_seconds = 60.0

@@ -1,7 +1,9 @@
-"""The shipped `cracks` model: `cracks/segment` with drawn cracks, walls and distractors, for unseen surfaces.
+"""The shipped `cracks` model: a pretrained encoder, with drawn cracks, walls and distractors, for unseen surfaces.
 
-    python tools/crack_training_set.py DATA crack-set
-    rsnet train --config cracks/general --data crack-set --workdir runs/cracks
+    python tools/crack_sets.py general DATA crack-set
+    hf download timm/resnet18.a1_in1k model.safetensors --local-dir resnet18
+    rsnet train --config cracks/general --data crack-set --workdir runs/cracks \\
+        --config.train.init_encoder=resnet18/model.safetensors --config.data.ignore=128
 
 rsnet/shipped/cracks.md is its card.
 """
@@ -12,15 +14,17 @@ from rsnet.configs.cracks import segment
 
 def get_config() -> ConfigDict:
     config = segment.get_config()
-    config.augment.update(zoom=2.5, gain=0.25, colour=0.15, noise=0.0, shadows=0.4, label_bias=0.6)
+    config.input.update(mode="native", contrast="fixed")
+    config.model.update(name="resnet", widths=(16, 48, 64), deep_supervision=False)
+    config.augment.update(zoom=2.0, gain=0.25, colour=0.07, noise=0.0, shadows=0.35, label_bias=0.6)
     # Extras run in the order of their keys.
     config.augment.extra = {
-        "1_masonry": {"name": "cracks.augment.masonry:masonry"},
+        "1_masonry": {"name": "cracks.augment.masonry:masonry", "args": {"share": 0.17}},
         "2_cracks": {"name": "cracks.augment.new_cracks:new_cracks"},
         "3_distractors": {"name": "cracks.augment.distractors:distractors"},
-        "4_camera": {"name": "camera"},
+        "4_camera": {"name": "camera", "args": {"blur": 1.3, "darkest": 0.75, "cast": 0.07}},
     }
-    config.loss.skeleton_recall = 0.15
-    config.train.update(steps=15_000, batch=6, crop=160, validations=3)
+    config.loss.skeleton_recall = 0.1
+    config.train.update(steps=2400, batch=6, crop=192, learning_rate=1.5e-3, warmup=0.03, validations=1)
     config.eval.flips = False
     return config

@@ -9,7 +9,7 @@ from rsnet.pipeline.draws import Draws, Plane, line_cover, textures, turned_axes
 from rsnet.pipeline.extras import Image, Label
 
 
-def distractors(key: PRNGKeyArray, image: Image, label: Label, share: float = 0.15) -> tuple[Image, Label]:
+def distractors(key: PRNGKeyArray, image: Image, label: Label, share: float = 0.1) -> tuple[Image, Label]:
     """Adds joints, cables, paint, shadows, streaks, pores, gravel, borders and sky, none of which is labelled.
 
     Args:
@@ -31,8 +31,11 @@ def distractors(key: PRNGKeyArray, image: Image, label: Label, share: float = 0.
 
     # A joint or a formwork line is straight, often beside a step in brightness. A cable is smooth, and may sag.
     joint, width = offset_from_line() + draws.uniform(0, 0.25) * fine, draws.log_uniform(0.8, 12)
-    groove = draws.uniform(0.15, 0.85) * line_cover(joint, width, draws.uniform(1, 3)) * (1 + 0.12 * blotches)
-    light = 1 - draws.chance(1.3 * share) * (groove + draws.uniform(-0.15, 0.15) * jnp.clip(joint, 0, 1))
+    plank = jnp.where(draws.chance(0.35), draws.log_uniform(25, 120) + 4 * width, 1e5)  # Formwork repeats.
+    joint -= plank * jnp.round(joint / plank)
+    groove = draws.log_uniform(0.08, 0.85) * line_cover(joint, width, draws.uniform(1, 3)) * (1 + 0.12 * blotches)
+    step = draws.uniform(-0.15, 0.15) * jnp.clip(joint, 0, 1) * (1 - 2 * joint / plank)
+    light = 1 - draws.chance(1.6 * share) * (groove + step)
     cable = line_cover(offset_from_line(0.003), draws.log_uniform(1.2, 9), 1.3)
     light *= 1 - draws.chance(0.6 * share) * draws.uniform(0.3, 0.9) * cable
 

@@ -12,6 +12,7 @@ from rsnet.pipeline.draws import Draws, Plane, Scalar, line_cover, textures, tur
 from rsnet.pipeline.extras import Image, Label
 
 _BRANCHES = 2
+_ALONE = 1e5  # A spacing that leaves room for no second copy of a crack.
 _STEP = 2.0  # Pixels along the first heading per step of a walk.
 # People draw a crack's label a little wider than the crack, and never narrower than their brush.
 _LABEL_MARGIN, _BRUSH = 1.1, 2.4
@@ -26,9 +27,9 @@ class Strand(NamedTuple):
 
 
 def new_cracks(
-    key: PRNGKeyArray, image: Image, label: Label, share: float = 0.4, widest: float = 40.0
+    key: PRNGKeyArray, image: Image, label: Label, share: float = 0.4, widest: float = 40.0, networks: float = 0.12
 ) -> tuple[Image, Label]:
-    """Draws a crack with up to two branches, each along a directional random walk.
+    """Draws a crack with up to two branches, or a network of cracks, each along a directional random walk.
 
     Args:
         key: A random key.
@@ -36,6 +37,7 @@ def new_cracks(
         label: Its label. The crack joins the first class.
         share: The share of crops that get a crack.
         widest: The largest mean width, in pixels. Most cracks are far narrower, down to half a pixel.
+        networks: The share of those cracks that repeat side by side, and so break the surface into cells.
     """
     draw_key, walk_key, texture_key = jax.random.split(key, 3)
     draws, shape = Draws(draw_key), image.shape[:2]
@@ -44,7 +46,7 @@ def new_cracks(
 
     # A walk never turns back, so its path is a function of the distance along its first heading. A pixel then finds
     # its distance to the crack by one look-up, and need not search the path.
-    steps = int(1.5 * max(shape) / _STEP)
+    steps = 2 * int(0.75 * max(shape) / _STEP)
     kicks, swelling = jax.random.normal(walk_key, (2, 1 + _BRANCHES, steps))
     drift, swelling = (jax.vmap(walk.deviations)(noise) for noise in (draws.uniform(0.1, 0.3) * kicks, 0.2 * swelling))
     slopes = jnp.tan(jnp.clip(drift + draws.uniform(0.05, 0.45) * kicks, -1.15, 1.15))
@@ -52,6 +54,7 @@ def new_cracks(
 
     origin = jnp.stack([draws.uniform(0.15, 0.85) * side for side in shape])
     heading, blur, is_drawn = draws.uniform(0, 2 * jnp.pi), draws.uniform(1.0, 2.2), draws.chance(share)
+    is_network = draws.chance(networks)
     middle = steps // 2
     along = _STEP * (jnp.arange(steps) - middle)
     strands = []
@@ -67,9 +70,11 @@ def new_cracks(
             start = origin + jnp.stack([along[fork] * cos - aside * sin, along[fork] * sin + aside * cos])
             angle = heading + jnp.sign(draws.uniform(-1, 1)) * draws.uniform(0.5, 1.9)
             thinning = jnp.maximum(draws.uniform(0.3, 1), jnp.minimum(1 / width, 1))
-            widths *= thinning * (along >= 0) * draws.chance(0.3)
+            widths *= thinning * (((along >= 0) & draws.chance(0.3)) | (is_network & (index == 1)))
         path = paths[index] - paths[index, middle]
-        strands.append(_strand(shape, start, angle, path, widths, ragged, blur))
+        spacing = jnp.where(is_network & (index < 2), draws.log_uniform(30, 110) + 6 * width, _ALONE)
+        path = 0.42 * spacing * jnp.tanh(path / (0.42 * spacing))  # This keeps each copy clear of its neighbours.
+        strands.append(_strand(shape, start, angle, path, widths, spacing, ragged, blur))
     cover, wall, drawn = (jnp.stack(planes).max(axis=0) for planes in zip(*strands, strict=True))
     return paint(draws, image, cover, wall * (1 - cover), rubble, width / blur), add_to_label(label, drawn)
 
@@ -80,12 +85,18 @@ def _strand(
     angle: Scalar,
     path: Float[Array, " steps"],
     widths: Float[Array, " steps"],
+    spacing: Scalar,
     ragged: Plane,
     blur: Scalar,
 ) -> Strand:
-    """`path` and `widths` give the crack's sideways offset and its width at each step, with `start` in the middle."""
+    """`path` and `widths` give the crack's sideways offset and its width at each step, with `start` in the middle.
+
+    The crack repeats every `spacing` pixels across its heading, and each copy shows another stretch of the path.
+    """
     along, across = turned_axes(shape, (start[0], start[1]), angle)
-    place = jnp.clip(along / _STEP + len(path) // 2, 0, len(path) - 1.001)
+    copy = jnp.round(across / spacing)
+    across -= copy * spacing
+    place = jnp.clip(along / _STEP + len(path) * (0.5 + 0.2 * jnp.sin(2.4 * copy)), 0, len(path) - 1.001)
     table = stored(lambda *columns: jnp.stack(columns, axis=1), path, jnp.diff(path, append=path[-1]), widths)
     looked_up = stored(lambda rows, at: rows.at[at].get(mode="promise_in_bounds"), table, place.astype(int))
     offset, rise, width = (looked_up[..., column] for column in range(3))

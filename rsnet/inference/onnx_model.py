@@ -21,7 +21,7 @@ from rsnet.inference.onnx_translation import Translator, flip
 from rsnet.inference.tiled import FLIPS
 from rsnet.ops.tiles import QUANTUM
 from rsnet.pipeline import contrast
-from rsnet.pipeline.preprocessing import BRIGHTNESS_UNIT, DARKEST, INSIDE_FROM, Preprocessing
+from rsnet.pipeline.preprocessing import BRIGHTNESS_UNIT, DARKEST, FIXED_MEAN, FIXED_UNIT, INSIDE_FROM, Preprocessing
 from rsnet.runtime import files
 
 _SIDES = np.array([2, 3])
@@ -165,6 +165,9 @@ def _standardise(translator: Translator, pixels: str, inside: str, settings: Pre
     if settings.contrast == "local":
         traced = _trace(lambda x, region: contrast.standardise(x[0] / white, region[0])[None], settings.channels, 1)
         return _apply(translator, traced, pixels, inside)
+
+    if settings.contrast == "fixed":
+        return g("Mul", g("Div", g("Sub", pixels, FIXED_MEAN * white / 255), FIXED_UNIT * white / 255), inside)
 
     def total(values: str) -> str:
         # Row by row, which keeps a float32 sum of millions of pixels accurate.

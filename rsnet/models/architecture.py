@@ -19,6 +19,7 @@ from rsnet.runtime import plugins
 NETWORKS = {
     "unet": "rsnet.models.unet:UNet",
     "attention": "rsnet.models.attention:AttentionUNet",
+    "resnet": "rsnet.models.resnet:ResNetUNet",
     "sides": "rsnet.models.sides:SideNet",
 }
 _LARGEST_STRIDE = 1024

@@ -21,22 +21,27 @@ _UP_KERNEL_INIT = nn.initializers.variance_scaling(4 / 3, "fan_in", "uniform")
 
 
 class ConvNormRelu(nn.Module):
-    """A 3×3 convolution of the concatenated inputs, BatchNorm and ReLU.
+    """A convolution of the concatenated inputs, BatchNorm and ReLU.
 
     Attributes:
         features: The number of output channels.
         axis_name: The `pmap`, `shard_map` or `vmap` axis over which BatchNorm averages too, if any.
         relu: Whether the ReLU is applied.
+        size: The kernel's side, which is odd.
+        stride: 1, or 2 to halve the height and width. The first output is centred on the first pixel, as in PyTorch.
     """
 
     features: int
     axis_name: str | None = None
     relu: bool = True
+    size: int = 3
+    stride: int = 1
 
     @nn.compact
     def __call__(self, *inputs: FeatureMap, train: bool) -> FeatureMap:
         x = jnp.concatenate(inputs, axis=3)
-        x = nn.Conv(self.features, (3, 3), use_bias=False, kernel_init=KERNEL_INIT, dtype=x.dtype, name="conv")(x)
+        geometry = (self.size, self.size), self.stride, self.size // 2
+        x = nn.Conv(self.features, *geometry, use_bias=False, kernel_init=KERNEL_INIT, dtype=x.dtype, name="conv")(x)
         norm = nn.BatchNorm(momentum=MOMENTUM, epsilon=EPSILON, axis_name=self.axis_name, dtype=x.dtype, name="norm")
         x = norm(x, use_running_average=not train)
         return nn.relu(x) if self.relu else x

@@ -17,7 +17,14 @@ _DCT /= np.linalg.norm(_DCT, axis=1, keepdims=True)
 
 
 def camera(
-    key: PRNGKeyArray, image: Image, label: Label, blur: float = 1.5, noise: float = 0.02, grey: float = 0.1
+    key: PRNGKeyArray,
+    image: Image,
+    label: Label,
+    blur: float = 1.5,
+    noise: float = 0.02,
+    grey: float = 0.1,
+    darkest: float = 0.6,
+    cast: float = 0.15,
 ) -> tuple[Image, Label]:
     """Changes focus, exposure, tone, haze, noise and compression, each in a share of the crops.
 
@@ -28,6 +35,8 @@ def camera(
         blur: The largest standard deviation of the blur, in pixels.
         noise: The largest standard deviation of the sensor's noise.
         grey: The share of crops that lose their colour.
+        darkest: The smallest factor on the exposure.
+        cast: The largest change in one channel's exposure, as a share.
     """
     draw_key, noise_key = jax.random.split(key)
     draws, channels = Draws(draw_key), image.shape[2]
@@ -40,7 +49,7 @@ def camera(
     weights = draws.tint(0.8, channels) * (jnp.array([0.3, 0.6, 0.1]) if channels == 3 else 1)
     planes = jnp.where(draws.chance(grey), jnp.tensordot(weights / weights.sum(), planes, 1), planes)
 
-    gain = (draws.log_uniform(0.6, 1.35) * draws.tint(0.15, channels))[:, None, None]
+    gain = (draws.log_uniform(darkest, 1.35) * draws.tint(cast, channels))[:, None, None]
     haze = (draws.chance(0.4) * draws.uniform(0, 0.4) * draws.tint(0.4, channels))[:, None, None]
     gamma, grain = draws.log_uniform(0.7, 1.4), draws.chance(0.5) * draws.uniform(0, noise)
     planes = (gain * jnp.maximum(planes, 1e-4)) ** gamma * (1 - haze) + 0.6 * haze

@@ -23,6 +23,9 @@ from rsnet.pipeline import contrast as local_contrast
 INSIDE_FROM = 0.501  # A resized pixel's share of the region. At exactly a half, rounding would decide.
 BRIGHTNESS_UNIT, DARKEST = 0.18, 10.0  # In brightness contrast, a unit is this share of the mean plus that floor.
 WHITE = 255
+FIXED_MEAN, FIXED_UNIT = 0.45 * WHITE, 0.225 * WHITE  # ImageNet's mean and spread, which pretrained encoders expect.
+# Pixels are compared with their local mean, with the photo's spread or brightness, or with fixed levels.
+CONTRASTS = ("local", "spread", "brightness", "fixed")
 _BANDS = 16
 Size = tuple[int, int]
 BothTaps = tuple[resizing.Taps, resizing.Taps]
@@ -38,9 +41,7 @@ class Preprocessing:
     diameter: int = 0
     blur: bool = False  # Grows the shrunken photo back to its own size.
     fundus: bool = False  # Estimates a field of view where none is given.
-    contrast: str = (
-        "spread"  # Pixels are compared with the photo's "spread" or "brightness", or with their "local" mean.
-    )
+    contrast: str = "spread"  # One of `CONTRASTS`.
     channels: int = 3
     bits: int = 8
     max_diameter: int = 0  # A field of view from `diameter` up to this wide keeps its size.
@@ -124,6 +125,8 @@ def _statistics(pixels: UInt[Array, "h w channels"], inside: Bool[Array, "h w"],
 
         return stored(add_bands, pixels, inside).sum(axis=(0, 1))
 
+    if contrast == "fixed":
+        return jnp.broadcast_to(jnp.array([[FIXED_MEAN], [FIXED_UNIT]]), (2, pixels.shape[2]))
     count, level = jnp.maximum(total(lambda _: jnp.float32(1)), 1), WHITE / jnp.iinfo(pixels.dtype).max
     mean = total(lambda values: values) / count
     if contrast != "spread":

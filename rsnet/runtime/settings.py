@@ -51,7 +51,7 @@ _RULES: dict[str, Rule] = {
     "data.resident_mb": _within(1, 8000),
     "data.cache_gb": _within(0.001),
     "input.mode": _one_of("native", "resize", "blur", "fold", "auto"),
-    "input.contrast": _one_of("auto", "local", "spread", "brightness"),
+    "input.contrast": _one_of("auto", "local", "spread", "brightness", "fixed"),
     "input.scale": _within(0.01, 4),
     "input.size": (lambda size: len(size) in (0, 2) and _are_counts(size), "(height, width) or ()"),
     "input.fold": _one_of(2, 4, 8),

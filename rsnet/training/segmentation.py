@@ -121,7 +121,11 @@ def run_training(
 
         def first_state() -> PyTree:
             fresh = spec.architecture.initialise(config.seed)
-            return step.first_state(specs.transfer_weights(parent.members[0], fresh) if parent else fresh, config)
+            if parent:
+                fresh = specs.transfer_weights(parent.members[0], fresh)
+            elif config.train.init_encoder:
+                fresh = specs.load_encoder(config.train.init_encoder, fresh)
+            return step.first_state(fresh, config)
 
         task = loop.Task(
             step,

@@ -14,6 +14,7 @@ from rsnet.errors import RsnetError
 from rsnet.inference.spec import ModelSpec
 from rsnet.models import Architecture
 from rsnet.pipeline.preprocessing import Preprocessing
+from rsnet.runtime import files
 
 log = logging.getLogger(__name__)
 _POSITIONS_PER_WIDTH = 2.6  # Between the best settings for CHASE_DB1 and HRF in the recipe study.
@@ -33,6 +34,8 @@ def check_input(inputs: ConfigDict) -> None:
 def check_network(config: ConfigDict) -> None:
     """Builds the config's network. A user's own is traced later, when the data have given its channels and classes."""
     architecture = _make_architecture(config)
+    if config.train.init_encoder and architecture.name != "resnet":
+        raise RsnetError("train.init_encoder needs model.name to be resnet")
     if architecture.is_built_in:
         architecture.check_crop(config.train.crop)
     architecture.build()
@@ -63,7 +66,7 @@ def make_spec(
         scale, fold = suggest_scale_and_fold(dataset, training, fold)
     contrast = inputs.contrast
     if contrast == "auto":  # 16-bit values often fill only a narrow range, where local contrast would be nearly flat.
-        contrast = "local" if dataset.bits == 8 else "spread"
+        contrast = "spread" if dataset.bits != 8 else "fixed" if config.train.init_encoder else "local"
     preprocessing = Preprocessing(
         scale, inputs.size, inputs.diameter, inputs.mode == "blur", contrast=contrast, max_diameter=inputs.max_diameter
     )
@@ -92,6 +95,21 @@ def suggest_scale_and_fold(dataset: Dataset, indices: Sequence[int], fold: int |
     fold = fold or min(2 ** round(np.log2(pixels_per_position)), 4)
     ratio = fold / pixels_per_position
     return (1.5 if ratio > 1.25 else 1.0 if ratio > 0.6 else 0.5), fold
+
+
+def load_encoder(path: str, fresh: PyTree) -> PyTree:
+    """The `fresh` variables of a `resnet` network, with the encoder from a safetensors file."""
+    import safetensors.numpy
+
+    from rsnet.models import resnet
+
+    try:
+        return resnet.with_encoder(fresh, safetensors.numpy.load(files.read_bytes(path)))
+    except (safetensors.SafetensorError, ValueError) as error:
+        raise RsnetError(
+            f"train.init_encoder: {path} is not a ResNet-18 for this network, which needs unfolded RGB photos and at"
+            f" most four model.widths: {error}"
+        ) from error
 
 
 def transfer_weights(parent: PyTree, fresh: PyTree) -> PyTree:

@@ -59,7 +59,7 @@ class _Interceptor:
 def _conv_norm_relu(layer: ConvNormRelu, sources: list[Deferred], train: bool) -> Deferred:
     params = layer.variables["params"]
     running: dict[str, Any] = layer.get_variable("batch_stats", "norm")
-    output, sums = convolve(sources, params["conv"]["kernel"], with_sums=train)
+    output, sums = convolve(sources, params["conv"]["kernel"], with_sums=train, stride=layer.stride)
     mean, variance = running["mean"], running["var"]
     if sums is not None:
         averages = sums / math.prod(output.shape[:3])
