@@ -104,7 +104,7 @@ def load_encoder(path: str, fresh: PyTree) -> PyTree:
     from rsnet.models import resnet
 
     try:
-        return resnet.with_encoder(fresh, safetensors.numpy.load(files.read_bytes(path)))
+        return resnet.with_encoder(fresh, safetensors.numpy.load(files.read_bytes(files.absolute(path))))
     except (safetensors.SafetensorError, ValueError) as error:
         raise RsnetError(
             f"train.init_encoder: {path} is not a ResNet-18 for this network, which needs unfolded RGB photos and at"
