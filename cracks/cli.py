@@ -35,7 +35,8 @@ def _train(args: Arguments) -> None:
 
 def _grow(args: Arguments) -> None:
     """Show one crack through its stages."""
-    given = options.pick(args, "model", "seed", "foreground")
+    given = options.pick(args, "model", "seed", "foreground", "ignore", "surface", "animate")
+    given |= options.pick(args, "width", "length", "pixel_size")
     _print_stages(cracks.grow_file(args.image, args.mask, args.stage, args.out, **given))
 
 
@@ -50,7 +51,7 @@ def _synthesize(args: Arguments) -> None:
 
 def _quality(args: Arguments) -> None:
     """Compare grown cracks with real ones and with dilation."""
-    given = options.pick(args, "model", "split", "seed") | options.reading_options(args)
+    given = options.pick(args, "model", "split", "seed", "encoder") | options.reading_options(args)
     found = cracks.quality(options.data_source(args), **given)
     if args.json:
         print_json(found)
@@ -104,13 +105,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     train.add_sweep_options(program.add("study", _study), "studies/augmentation")
     grow.add_argument("image")
     grow.add_argument("mask")
+    text = "a mask that is bright where the crack may grow (default: the material that it lies on)"
+    grow.add_argument("--surface", metavar="MASK", help=text)
+    grow.add_argument("--width", help="a mean width to grow to in place of a stage, such as 12px or 3mm")
+    grow.add_argument("--length", help="a total length to grow to, in the same way")
+    grow.add_argument("--pixel-size", help="a pixel's side, such as 0.2mm")
+    grow.add_argument("--animate", action="store_true", help="also write the growth as a GIF")
+    quality.add_argument("--encoder", metavar="FILE", help="a ResNet-18's safetensors, for a second classifier")
     for parser in (stages, synthesize, quality):
         options.add_data_options(parser, positional=True)
         parser.add_argument("--line-width", type=float, metavar="PX", help="the width of an annotation's polylines")
         parser.add_argument("--skip-unlabelled", action="store_true", help="leave out unlabelled images")
     add_cluster_options(synthesize)
     for parser in (grow, synthesize):
-        parser.add_argument("--stage", type=int, default=3, choices=(2, 3), help="the stage to grow to (default: 3)")
+        parser.add_argument("--stage", type=float, default=3, help="the stage to grow to, such as 2.5 (default: 3)")
+        parser.add_argument("--ignore", default="", metavar="VALUES", help="label values that cracks must avoid")
         parser.add_argument("--out", required=True, help="the folder to write to")
     for parser in (grow, synthesize, quality):
         parser.add_argument("--model", help="a run directory or a saved model (default: the shipped one)")

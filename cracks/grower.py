@@ -2,38 +2,30 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from etils import epath
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, UInt8
+from jaxtyping import ArrayLike, PyTree
 
 from cracks.gan.step import Networks
-from cracks.growth.thicken import METHODS, grow_mask
-from cracks.render.painting import paint
+from cracks.growth.thicken import METHODS
+from cracks.history import Grown, History
 from cracks.severity import STAGES, Severity, Stages, measure_severity
 from rsnet.data import images, masks
 from rsnet.data.alignment import align
 from rsnet.errors import RsnetError, unknown
 from rsnet.inference import bundle
 from rsnet.inference.model import compute_dtype
-from rsnet.ops import tiles
+from rsnet.morphometry import units
 from rsnet.runtime import compile_cache, files
 from rsnet.runtime.workdir import Workdir
 
-MAX_PIXELS = 16_000_000
-
-
-class Grown(NamedTuple):
-    photo: images.Photo
-    mask: masks.Mask
-    status: str  # "grown"; or "empty" or "already at stage", with the source unchanged.
-    source: Severity
-    target: Severity
-    achieved: Severity
+MAX_PIXELS = 50_000_000
+_PIXELS_PER_LENGTH = 0.9  # A diagonal line has fewer pixels than its length. This is the mean over all directions.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,52 +40,84 @@ class Grower:
         self,
         photo: ArrayLike,
         mask: ArrayLike,
-        stage: int,
+        stage: float = 3,
         seed: int | Sequence[int] = 0,
         method: str = "full",
         quantile: float | None = None,
+        **options: Any,
     ) -> Grown:
-        """Grows a crack to a later stage, in its mask and in its photo.
-
-        Args:
-            photo: The photo, (h, w) or (h, w, channels).
-            mask: Its label, (h, w).
-            stage: The stage to grow to, 2 or 3.
-            seed: The same seed gives the same crack, also from `cracks grow`.
-            method: For comparisons, `uncalibrated` is the network alone, `walk` thickens the walk by dilation, and
-                `dilate` does not lengthen.
-            quantile: Picks the target, from the stage's smallest crack at 0 to its largest at 1. By default the
-                seed does.
+        """Grows a crack to a later stage, in its mask and in its photo. The arguments are those of `history`.
 
         Returns:
             The grown photo and mask, with the severities of the source, the target and the result.
         """
+        return self.history(photo, mask, stage, seed, method, quantile, **options).at(stage)
+
+    def history(
+        self,
+        photo: ArrayLike,
+        mask: ArrayLike,
+        stage: float = 3,
+        seed: int | Sequence[int] = 0,
+        method: str = "full",
+        quantile: float | None = None,
+        *,
+        surface: ArrayLike | None = None,
+        ignored: ArrayLike | None = None,
+        width: str | float | None = None,
+        length: str | float | None = None,
+        pixel_size: str | None = None,
+    ) -> History:
+        """Grows a crack stage by stage. Its `at(stage)` gives the photo and the mask of any moment.
+
+        Args:
+            photo: The photo, (h, w) or (h, w, channels).
+            mask: Its label, (h, w).
+            stage: The stage to grow to, above 1 and at most 3. It may be fractional.
+            seed: The same seed gives the same crack, also from `cracks grow`.
+            method: `full`, or `uncalibrated` which is the same, uses the generator. For comparisons, `walk` thickens
+                the walk by dilation, and `dilate` does not lengthen.
+            quantile: Picks the targets, from each stage's smallest crack at 0 to its largest at 1. By default the
+                seed does.
+            surface: A mask (h, w) of where the crack may grow. The default is the material that it lies on.
+            ignored: A mask (h, w) of pixels that it must avoid.
+            width: The mean width to reach at `stage`, such as `12` pixels or `"3mm"`, in place of that stage's.
+            length: The same for the total length. If only one of the two is given, the other stays as it is.
+            pixel_size: A pixel's side, such as `"0.2mm"`, which a width or a length in such a unit needs.
+        """
         check_request(stage, method)
         if quantile is not None and not 0 <= quantile <= 1:
             raise RsnetError(f"the quantile must be from 0 to 1, not {quantile}")
+        sizes = in_pixels(width, length, pixel_size)
         pixels = images.to_photo(images.Decoded(np.asarray(photo)))
-        label = align(masks.from_array(mask, "mask"), pixels.shape, "mask", "the photo")
-        if label.size > MAX_PIXELS:
+        if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
             raise RsnetError(
-                f"cracks grow in photos of at most {MAX_PIXELS // 10**6} megapixels; cut larger ones into tiles"
+                f"cracks grow in photos of at most {MAX_PIXELS // 10**6} megapixels; shrink or cut this one"
             )
-        source = measure_severity(label)
-        if not 0 < self.stages.stage(source) < stage:
-            return Grown(pixels, label, "already at stage" if source.saturation else "empty", source, source, source)
-        random = np.random.default_rng(seed)
-        target = self.stages.draw_target(source, stage, random.uniform() if quantile is None else quantile)
-        (height, width), inside = label.shape, tiles.pad_to_bucket(np.ones_like(label))
-        shape_key, paint_key = map(jax.random.key, random.integers(2**31, size=2))
-        size, padded, shared = np.array(label.shape), tiles.pad_to_bucket(label), (self.networks, self._on_device)
-        grown = grow_mask(*shared, method, shape_key, padded, inside, size, source, target)
-        painted = _paint(*shared, paint_key, tiles.pad_to_bucket(pixels), padded, grown, inside, size, source, target)
-        grown_label = np.array(grown)[:height, :width]
-        return Grown(
-            np.array(painted)[:height, :width], grown_label, "grown", source, target, measure_severity(grown_label)
-        )
+
+        def read(given: Any, name: str) -> Any:
+            return None if given is None else align(masks.from_array(given, name), pixels.shape, name, "the photo")
+
+        label, random = read(mask, "mask"), np.random.default_rng(seed)
+        source, stages = measure_severity(label), self.stages.for_photo(label.shape)
+        drawn, key = random.uniform(), jax.random.key(random.integers(2**31))
+        start = stage - 1 if any(sizes) else stages.stage(source)
+        regions = read(surface, "surface"), read(ignored, "ignored")
+        history = History(self.networks, self._on_device, pixels, label, source, start, key, *regions)
+        if source.saturation and any(sizes):
+            target = _sized_target(source, label.shape, *sizes)
+            if target != source:
+                history.add_step(label, source, target, method)
+        elif source.saturation:
+            for later in range(int(start) + 1, math.ceil(stage) + 1):
+                before = history.mask_at(history.end)
+                found = measure_severity(before) if history.steps else source
+                target = stages.draw_target(found, later, drawn if quantile is None else quantile)
+                history.add_step(before, found, target, method)
+        return history
 
     def grow_batch(
-        self, photos: Sequence[ArrayLike], labels: Sequence[ArrayLike], stage: int, seed: int = 0
+        self, photos: Sequence[ArrayLike], labels: Sequence[ArrayLike], stage: float, seed: int = 0
     ) -> list[Grown]:
         """Grows several cracks, whose photos may differ in size. Item i is `grow(..., seed=(seed, i))`."""
         pairs = enumerate(zip(photos, labels, strict=True))
@@ -109,13 +133,36 @@ class Grower:
 
     def save(self, path: files.PathLike, half: bool = False) -> None:
         """Writes one file that `load_grower` reads. `half` stores its kernels as float16."""
-        header = {"config": self.config, "stages": self.stages.cracks.tolist()}
+        header = {"config": self.config, "stages": self.stages.cracks.tolist(), "pixels": self.stages.pixels}
         bundle.write_weights(epath.Path(path), "grower", header, self.variables, half)
 
 
-def check_request(stage: int, method: str = "full") -> None:
-    if stage not in STAGES[1:]:
-        raise unknown("target stage", stage, STAGES[1:])
+def in_pixels(width: str | float | None, length: str | float | None, pixel_size: str | None) -> list[float]:
+    """A target's width and length in pixels. One that is not given is 0."""
+    scale = units.parse_pixel_size(pixel_size) if pixel_size else units.Scale()
+    given = {"the width": width, "the length": length}
+    sizes = {name: units.parse_length(size, name) for name, size in given.items() if size is not None}
+    if not all(size.value for size in sizes.values()):
+        raise RsnetError("a target's width and length must be above 0")
+    return [scale.convert(sizes[name]) / scale.pixel if name in sizes else 0.0 for name in given]
+
+
+def _sized_target(source: Severity, shape: tuple[int, ...], width: float, length: float) -> Severity:
+    """The severity of a crack of this mean width and total length. Neither can fall below the source's."""
+    # The skeleton's distance to the background reaches the middle of the first pixel outside the crack.
+    half_thickness = max(width / 2 + 0.25, source.half_thickness)
+    share = max(length * _PIXELS_PER_LENGTH / math.prod(shape), source.length)
+    if (half_thickness, share) == source[1:]:
+        return source
+    saturation = share / _PIXELS_PER_LENGTH * (2 * half_thickness - 0.5)
+    if saturation > 0.5:
+        raise RsnetError("a crack of that width and length would cover more than half of the photo; check their units")
+    return Severity(saturation, half_thickness, share)
+
+
+def check_request(stage: float, method: str = "full") -> None:
+    if not STAGES[0] < stage <= STAGES[-1]:
+        raise RsnetError(f"the target stage must be above {STAGES[0]} and at most {STAGES[-1]}, not {stage}")
     if method not in METHODS:
         raise unknown("method", method, METHODS)
 
@@ -131,24 +178,5 @@ def load_grower(source: files.PathLike | Grower | None = None) -> Grower:
         variables = checkpoint.best
     else:
         header, variables = bundle.read_weights(workdir.root, "grower")
-    return Grower(header["config"], variables, Stages(np.array(header["stages"])))
-
-
-@functools.partial(jax.jit, static_argnames="networks")
-def _paint(
-    networks: Networks,
-    variables: PyTree,
-    key: PRNGKeyArray,
-    photo: UInt8[Array, "h w 3"],
-    old: Array,
-    new: Array,
-    inside: Array,
-    size: Array,
-    source: Severity,
-    target: Severity,
-) -> UInt8[Array, "h w 3"]:
-    pixels = photo.astype(jnp.float32)
-    mean = pixels.sum(axis=1).sum(axis=0) / size.prod()  # The padding is zero.
-    halves = source.half_thickness, target.half_thickness
-    painted = paint(networks, variables, key, pixels, mean, old, new, inside, size, halves)
-    return jnp.round(painted).astype(jnp.uint8)
+    # Version 1 did not store the size of its photos.
+    return Grower(header["config"], variables, Stages(np.array(header["stages"]), header.get("pixels", Stages.pixels)))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,14 +20,19 @@ from rsnet.ops import tiles
 from rsnet.runtime import compile_cache, files
 
 STAGES = (1, 2, 3)
-_LENGTH_SLACK = 0.08  # A target this much shorter than the source is e times less likely.
+_SLACK = 0.08  # A target this much shorter or thinner than the source is e times less likely.
 _SCALINGS = 100
+_UNKNOWN_PIXELS = 4_000_000
 
 
 class Severity(NamedTuple):
     saturation: Any  # The share of crack pixels.
     half_thickness: Any  # The mean distance from the skeleton to the background, in pixels.
     length: Any  # The share of skeleton pixels.
+
+    def scaled(self, factor: float) -> "Severity":
+        """The same crack's severity in a photo that is enlarged by `factor`."""
+        return Severity(self.saturation, self.half_thickness * factor, self.length / factor)
 
 
 @jax.jit
@@ -47,13 +53,19 @@ class Stages:
     """Thirds of the severity score, fitted on a set of cracks and stored with a model."""
 
     cracks: Float[np.ndarray, "n 3"]  # Each one's severity.
+    pixels: int = _UNKNOWN_PIXELS  # In a typical one of their photos.
 
     @classmethod
-    def fit(cls, severities: Sequence[Severity]) -> "Stages":
-        stages = cls(np.array([severity for severity in severities if severity.saturation]).reshape(-1, 3))
+    def fit(cls, severities: Sequence[Severity], pixels: int = _UNKNOWN_PIXELS) -> "Stages":
+        stages = cls(np.array([severity for severity in severities if severity.saturation]).reshape(-1, 3), pixels)
         if len(stages.cracks) < 3 or not all(len(stages.members(stage)) for stage in STAGES):
             raise RsnetError("three stages need at least three training masks with cracks of different severity")
         return stages
+
+    def for_photo(self, shape: tuple[int, ...]) -> "Stages":
+        """The stages for a photo of this shape. One with at least twice the usual sides counts as an enlargement."""
+        factor = max(math.isqrt(shape[0] * shape[1] // self.pixels), 1)
+        return Stages(np.stack(Severity(*self.cracks.T).scaled(factor), axis=1), self.pixels * factor**2)
 
     def score(self, severity: Severity | np.ndarray) -> Any:
         """The mean of saturation and half-thickness, each scaled to the fitted range."""
@@ -76,18 +88,22 @@ class Stages:
     def draw_target(self, source: Severity, stage: int, quantile: float) -> Severity:
         """A real crack of `stage`. A uniform `quantile` gives results that stage's spread as well as its mean.
 
-        A crack cannot get shorter, so shorter targets are unlikely. Sinkhorn's scaling then keeps every target
-        equally likely over the fitted sources.
+        A crack cannot get shorter or thinner, so such targets are unlikely. Sinkhorn's scaling then keeps every target
+        equally likely over the fitted cracks of the stage before.
         """
         later = self.members(stage)
         later = later[later[:, 0].argsort()]
-        lengths = np.append(self.members(self.stage(source))[:, 2], source.length)
-        excess = np.maximum(np.log(lengths[:, None] / later[:, 2]), 0)
-        odds, scale = np.exp(-excess / _LENGTH_SLACK), np.ones(len(later))
+        sizes = np.vstack([self.members(stage - 1), source])[:, None, 1:]
+        excess = np.maximum(np.log(sizes / later[:, 1:]), 0).sum(axis=2)
+        odds, scale = np.exp(-np.minimum(excess / _SLACK, 80)), np.ones(len(later))
         for _ in range(_SCALINGS):
             scale = 1 / (odds[:-1].T @ (1 / (odds[:-1] @ scale)))
         chances = (odds[-1] * scale).cumsum()
         return Severity(*map(float, later[np.searchsorted(chances, quantile * chances[-1])]))
+
+
+def typical_pixels(dataset: Dataset, indices: Sequence[int]) -> int:
+    return int(np.median([dataset.facts[index].height * dataset.facts[index].width for index in indices]))
 
 
 def training_indices(dataset: Dataset) -> list[int]:

@@ -1,18 +1,21 @@
 """Grows cracks from files, into files."""
 
 import itertools
+import math
 from typing import Any
 
+import numpy as np
 from etils import epath
 from tqdm import tqdm
 
-from cracks.grower import Grower, Grown, check_request, load_grower
+from cracks.grower import Grower, check_request, in_pixels, load_grower
+from cracks.history import Grown
 from cracks.render import sheets
 from cracks.severity import open_cracks, select
 from rsnet import parallel
 from rsnet.data import images, naming, provenance
 from rsnet.data.dataset import DataSource
-from rsnet.data.examples import read_example
+from rsnet.data.examples import Example, read_example
 from rsnet.data.options import DataOptions
 from rsnet.data.samples import Sample
 from rsnet.errors import RsnetError
@@ -20,6 +23,7 @@ from rsnet.runtime import files, outputs
 from rsnet.runtime.tables import to_csv
 
 GrowerSource = files.PathLike | Grower | None
+_IGNORED_VALUE = 128
 
 
 def _describe(grower: Grower, grown: Grown) -> dict[str, Any]:
@@ -28,7 +32,7 @@ def _describe(grower: Grower, grown: Grown) -> dict[str, Any]:
         f"{role}_{name}": value
         for role, found in severities.items()
         for name, value in (
-            ("stage", grower.stages.stage(found)),
+            ("stage", grower.stages.for_photo(grown.mask.shape).stage(found)),
             ("saturation", found.saturation),
             ("half_thickness", found.half_thickness),
         )
@@ -40,54 +44,82 @@ def _check_seed(seed: int) -> None:
         raise RsnetError(f"the seed must be at least 0, not {seed}")
 
 
+def _label_pixels(grown: Grown, example: Example) -> np.ndarray:
+    """The grown label as it is written. Pixels that were ignored must not turn into background."""
+    pixels = grown.mask * np.uint8(255)
+    return pixels if example.ignored is None else np.where(example.ignored, np.uint8(_IGNORED_VALUE), pixels)
+
+
 def grow_file(
     image: files.PathLike,
     mask: files.PathLike,
-    stage: int,
+    stage: float,
     out: files.PathLike,
     *,
     model: GrowerSource = None,
     seed: int = 0,
     foreground: str = "",
+    ignore: str = "",
+    surface: files.PathLike | None = None,
+    width: str | float | None = None,
+    length: str | float | None = None,
+    pixel_size: str | None = None,
+    animate: bool = False,
 ) -> list[dict[str, Any]]:
     """Grows one crack from files, and writes each stage's photo and mask and a strip of them all.
 
     Args:
         image: The photo's file.
         mask: Its label's file.
-        stage: The last stage, 2 or 3.
+        stage: The last stage, above 1 and at most 3.
         out: The folder to write to.
         model: A grower, its run directory or its file. The default is the shipped one.
         seed: Decides the crack, as in `Grower.grow`.
         foreground: Which label values are cracks, where that is ambiguous.
+        ignore: Label values whose pixels the crack must avoid. They are written as 128.
+        surface: The file of a mask that is bright where the crack may grow.
+        width: A mean width to grow to in place of a stage, as in `Grower.history`.
+        length: The same for the total length.
+        pixel_size: A pixel's side, such as `"0.2mm"`.
+        animate: Whether to write the growth as a GIF too.
 
     Returns:
         A row per stage, with its file, status and severities.
     """
     check_request(stage)
     _check_seed(seed)
-    photo_path, mask_path, folder = epath.Path(image), epath.Path(mask), epath.Path(out)
-    stem = naming.stem(photo_path.name)
-    wanted = [[folder / f"{stem}_stage{n}{kind}.png" for kind in ("", "_mask")] for n in range(2, stage + 1)]
-    strip = folder / f"{stem}_stages.jpg"
+    paths, folder = [epath.Path(path) for path in (image, mask, surface) if path is not None], epath.Path(out)
+    stem, stages = naming.stem(paths[0].name), {f"stage {at:g}": at for at in (*range(2, math.ceil(stage)), stage)}
+    if any(in_pixels(width, length, pixel_size)):
+        stages = {"grown": stage}
+    wanted = [[folder / f"{stem}_{title.replace(' ', '')}{kind}.png" for kind in ("", "_mask")] for title in stages]
+    strip, film = folder / f"{stem}_stages.jpg", folder / f"{stem}_growth.gif"
     # The source is the photo together with its mask, so that growing another crack in one photo replaces nothing.
-    source = (outputs.digest(files.read_bytes(photo_path) + files.read_bytes(mask_path)),)
+    source = (outputs.digest(files.read_bytes(paths[0]) + files.read_bytes(paths[1])),)
     as_data, as_picture = outputs.Origin("synthetic", source), outputs.Origin("picture", source)
-    outputs.check([(strip, as_picture), *((path, as_data) for pair in wanted for path in pair)])
+    pictures = [(path, as_picture) for path in ([strip, film] if animate else [strip])]
+    outputs.check([*pictures, *((path, as_data) for pair in wanted for path in pair)])
 
-    example = read_example(Sample(stem, photo_path, mask_path), DataOptions(foreground=foreground))
-    grower = load_grower(model)
-    steps = sheets.through_stages(grower, example, stage, seed)
-    for pair, step in zip(wanted, steps, strict=True):
-        for path, pixels in zip(pair, (step.photo, step.mask), strict=True):
+    # The surface is read as a field of view is, which aligns it with the photo.
+    example = read_example(Sample(stem, *paths), DataOptions(foreground=foreground, ignore=ignore))
+    grower, regions = load_grower(model), {"surface": example.region, "ignored": example.ignored}
+    history = grower.history(
+        example.photo, example.label, stage, seed, width=width, length=length, pixel_size=pixel_size, **regions
+    )
+    moments = {title: history.at(at) for title, at in stages.items()}
+    for pair, grown in zip(wanted, moments.values(), strict=True):
+        for path, pixels in zip(pair, (grown.photo, _label_pixels(grown, example)), strict=True):
             outputs.write(path, images.encode(pixels), as_data)
-    outputs.write(strip, images.encode(sheets.stage_strip(grower, example, steps), strip.suffix), as_picture)
-    return [{"image": str(pair[0])} | _describe(grower, step) for pair, step in zip(wanted, steps, strict=True)]
+    outputs.write(strip, images.encode(sheets.stage_strip(history, moments), strip.suffix), as_picture)
+    if animate:
+        outputs.write(film, sheets.animation(history, stage), as_picture)
+    results = zip(wanted, moments.values(), strict=True)
+    return [{"image": str(pair[0])} | _describe(grower, grown) for pair, grown in results]
 
 
 def synthesize(
     data: DataSource,
-    stage: int,
+    stage: float,
     out: files.PathLike,
     *,
     model: GrowerSource = None,
@@ -103,13 +135,14 @@ def synthesize(
 
     Args:
         data: The data set.
-        stage: The stage to grow to, 2 or 3.
+        stage: The stage to grow to, above 1 and at most 3.
         out: An empty folder, which gets `images/`, `masks/` and `manifest.csv`.
         model: A grower, its run directory or its file. The default is the shipped one.
         split: The images to grow: `train`, `val`, `test` or `all`.
         copies: How many different cracks to grow from each source.
         seed: Decides the cracks.
-        **reading: `foreground`, `line_width` and `skip_unlabelled`, as in a config's `data` section.
+        **reading: `foreground`, `ignore`, `line_width` and `skip_unlabelled`, as in a config's `data` section. Cracks
+            avoid ignored pixels, which are written as 128.
 
     Returns:
         The manifest's rows.
@@ -133,12 +166,12 @@ def synthesize(
             own_seed = (seed, copy, int(dataset.facts[index].digest[:8], 16))
             try:
                 with parallel.on_device(number):
-                    grown = grower.grow(example.photo, example.label, stage, own_seed)
+                    grown = grower.grow(example.photo, example.label, stage, own_seed, ignored=example.ignored)
             except RsnetError as error:
                 raise RsnetError(f"{sample.image}: {error}") from error
-            paths = {role: f"{role}s/{stem}_s{stage}c{copy}.png" for role in ("image", "mask")}
+            paths = {role: f"{role}s/{stem}_s{stage:g}c{copy}.png" for role in ("image", "mask")}
             images.write_image(folder / paths["image"], grown.photo)
-            images.write_image(folder / paths["mask"], grown.mask)
+            images.write_image(folder / paths["mask"], _label_pixels(grown, example))
             origin = {
                 "split": sample.split,
                 "group": provenance.group_for_copies(dataset, index),

@@ -1,6 +1,6 @@
 """Lists fundus sets with each set as one group, so that cross-validation leaves out one set at a time.
 
-    python tools/fundus_sets.py DATA/CHASE_DB1 DATA/HRF DATA/FIVES --out fundus-sets.csv
+python tools/fundus_sets.py DATA/CHASE_DB1 DATA/HRF DATA/FIVES --out fundus-sets.csv
 """
 
 import argparse

@@ -14,9 +14,9 @@ def get_config() -> ConfigDict:
     config.seed = 0
     fields = ("foreground", "line_width", "skip_unlabelled", "resident_mb", "cache_gb", "reuse")
     config.data = {name: shared.data[name] for name in fields}
-    unused = ("init_from", "init_input", "init_encoder", "sync_batch_norm")
+    unused = ("init_input", "init_encoder", "sync_batch_norm")
     config.train = {name: value for name, value in shared.train.items() if name not in unused}
-    config.train.update(steps=14_000, batch=16, crop=128, learning_rate=5e-4, warmup=0.02, weight_decay=0.0)
+    config.train.update(steps=3500, batch=8, crop=112, learning_rate=5e-4, warmup=0.02, weight_decay=0.0)
     config.train.update(validations=4, log_every=100)  # Each validation draws a sample sheet.
 
     config.model = model = ConfigDict()
@@ -26,11 +26,11 @@ def get_config() -> ConfigDict:
     model.critic_widths = (16, 32, 64)
 
     config.loss = loss = ConfigDict()  # Beside the LSGAN losses, whose weight is 1.
-    loss.saturation = 1.0
-    loss.thickness = 0.2
+    loss.saturation = 3.0
+    loss.thickness = 6.0  # Its mean and its spread along the crack.
     loss.coverage = 0.2  # Of the lengthened skeleton.
     loss.containment = 0.2  # Of the source.
-    loss.paired = 1.0  # Dice of stage 1 against a real mask, grown from its thinned self.
-    loss.photo = 0.3  # The blurred photo's error.
-    loss.features = 1.0  # The mean strength of the photo critic's features, painted against real.
+    loss.paired = 2.0  # Dice of stage 1 against a real mask, grown from its thinned self.
+    loss.photo = 1.5  # The error of the pixels, and of the strength of their detail.
+    loss.features = 1.0  # The mean strength of the discriminators' features, generated against real.
     return config.lock()

@@ -1,6 +1,7 @@
 """Which recipe finds vessels on a camera that it has never seen? Each fold leaves out one whole set.
 
     python tools/fundus_sets.py DATA/CHASE_DB1 DATA/HRF DATA/FIVES --out fundus-sets.csv
+    hf download timm/resnet18.a1_in1k model.safetensors --local-dir resnet18
     rsnet sweep --config studies/cameras --data fundus-sets.csv --workdir runs/cameras
 
 The budget suits a CPU. docs/results.md has the results.
@@ -19,5 +20,17 @@ def get_config() -> ConfigDict:
     run.augment.extra = {}
     run.data.val_fraction = 0.0
     run.train.update(steps=2000, batch=8, crop=96, learning_rate=8e-3, warmup=0.1)
-    config.arms = {"plain": {}, "cameras": {"augment": {"extra": cameras}}}
+    trees = {"0_trees": {"name": "cracks.augment.new_vessels:new_vessels"}}
+    config.arms = {
+        "plain": {},
+        "cameras": {"augment": {"extra": cameras}},
+        "cameras + trees": {"augment": {"extra": cameras | trees}},
+        # A teacher is worth distilling only if it does better than the student.
+        "cameras + teacher": {
+            "augment": {"extra": cameras},
+            "input": {"mode": "resize"},
+            "model": {"name": "resnet", "widths": (32, 48, 64)},
+            "train": {"init_encoder": "resnet18/model.safetensors", "learning_rate": 3e-3},
+        },
+    }
     return config

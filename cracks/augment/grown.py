@@ -8,8 +8,9 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from cracks.gan.step import Networks
 from cracks.grower import Grower
-from cracks.growth.thicken import grow_mask
-from cracks.render.painting import paint
+from cracks.growth.surface import find_surface
+from cracks.growth.thicken import lengthen, thicken
+from cracks.render.painting import look_of_grown, paint
 from cracks.severity import STAGES, Severity, Stages, severity_of
 from rsnet import ops
 from rsnet.ops.tiles import round_up
@@ -39,7 +40,7 @@ class CropGrower:
         return cls(grower.variables, later, lengthening, grower.networks, method, share, contrast)  # type: ignore[arg-type]
 
     def __call__(self, key: PRNGKeyArray, crop: Crop, moments: Float[Array, "2 3"], magnification: Array) -> Crop:
-        target_key, length_key, shape_key, paint_key = jax.random.split(key, 4)
+        target_key, length_key, walk_key, shape_key, paint_key = jax.random.split(key, 5)
         mask, inside = crop.label[..., 0] > 0.5, crop.valid[..., 0] > 0.5
         size = jnp.array(mask.shape)
         source = Severity(*(jnp.maximum(value, 1e-6) for value in severity_of(mask, inside)))
@@ -50,10 +51,13 @@ class CropGrower:
         target = Severity(
             length * drawn.saturation / drawn.length * magnification, drawn.half_thickness * magnification, length
         )
-        shared = self.networks, self.variables
-        grown = grow_mask(*shared, self.method, shape_key, mask, inside, size, source, target) & inside
-        photo, halves = crop.image * moments[1] + moments[0], (source.half_thickness, target.half_thickness)
-        pixels = paint(*shared, paint_key, photo, moments[0], mask, grown, inside, size, halves, magnification)
+        shared, photo = (self.networks, self.variables), crop.image * moments[1] + moments[0]
+        surface = find_surface(photo, mask, inside)
+        crack = lengthen(self.method, walk_key, mask, surface, size, source, target)
+        grown = ops.connected_to(mask, thicken(*shared, self.method, shape_key, crack, surface, source, target) > 0)
+        halves = source.half_thickness / magnification, drawn.half_thickness
+        look = look_of_grown(photo, moments[0], mask, halves)
+        pixels = paint(*shared, paint_key, photo, moments[0], mask, grown, surface, look)
         image = (pixels - moments[0]) / moments[1]
 
         if self.contrast == "spread":  # A larger crack moves the whole photo's mean and widens its spread.

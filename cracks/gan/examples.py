@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from cracks.gan import generator, renderer
-from cracks.gan.generator import Growth, Plane
-from cracks.growth import walk
+from cracks.gan.generator import Growth
+from cracks.growth import discs, tips, walk
+from cracks.growth.discs import Plane, distance_to
 from rsnet import ops, parallel
 from rsnet.pipeline.augment import Crop
 
@@ -16,41 +17,44 @@ from rsnet.pipeline.augment import Crop
 class Example(NamedTuple):
     growth: Growth  # An earlier crack, to be grown to the statistics of `canvas.mask`.
     is_paired: Array  # Whether that earlier crack was made from this very mask.
+    spread: Array  # How much the width of `canvas.mask` varies, as a share of its mean.
     canvas: renderer.Canvas
     image: renderer.Colours
     inside: Plane
 
 
-def crop_statistics(
-    mask: Bool[Array, "h w"], inside: Bool[Array, "h w"]
-) -> tuple[Bool[Array, "h w"], Float[Array, " 2"]]:
-    """The skeleton, and `Growth`'s statistics."""
-    skeleton, depth = ops.skeletonize(mask), generator.distance_to(~mask & inside)
-    return skeleton, jnp.maximum(jnp.stack([(depth * skeleton).sum(), mask.sum()]) / jnp.maximum(skeleton.sum(), 1), 1)
+def crop_statistics(mask: Bool[Array, "h w"], inside: Bool[Array, "h w"]) -> Float[Array, " 3"]:
+    """`Growth`'s two statistics, and the standard deviation of the half-thickness as a share of its mean."""
+    skeleton, depth = ops.skeletonize(mask), distance_to(~mask & inside)
+    totals = jnp.stack([(depth * skeleton).sum(), mask.sum(), (depth**2 * skeleton).sum()])
+    half, area, square = jnp.maximum(totals / jnp.maximum(skeleton.sum(), 1), 1)
+    return jnp.stack([half, area, jnp.sqrt(jnp.maximum(square / half**2 - 1, 0))])
 
 
 def _example(key: PRNGKeyArray, crop: Crop, partner: Crop) -> Example:
     cut_key, share_key, walk_key, noise_key, canvas_key = jax.random.split(key, 5)
     image, mask, inside = crop.image.astype(jnp.float32), crop.label[..., 0] > 0.5, crop.valid[..., 0] > 0.5
-    size = jnp.array(mask.shape)
-    skeleton, target = crop_statistics(mask, inside)
+    target, skeleton = crop_statistics(mask, inside), tips.backbone(mask)
     thinning, extension, partly = jax.random.uniform(share_key, (3,))
     kept = _half_plane(cut_key, mask.shape)
 
     # A thinner real crack is translated to this one's stage. Failing that, this one is thinned and shortened.
-    other = partner.label[..., 0] > 0.5
-    other_skeleton, other_statistics = crop_statistics(other, partner.valid[..., 0] > 0.5)
-    is_paired = (other_statistics[0] > 0.9 * target[0]) | ~other.any()
-    thinned = mask & kept & (generator.distance_to(skeleton) < target[0] * (0.15 + 0.45 * thinning))
-    paths = walk.walk(walk_key, other, size, 0.4 * extension * other_skeleton.sum(), other_statistics[0])
-    source = jnp.where(is_paired, thinned, other)
-    lengthened = jnp.where(is_paired, skeleton, other_skeleton | walk.draw(paths, mask.shape))
-    before = jnp.where(is_paired, crop_statistics(thinned, inside)[1], other_statistics)
-    growth = generator.describe(noise_key, source, lengthened, before, target)
+    other, other_inside = partner.label[..., 0] > 0.5, partner.valid[..., 0] > 0.5
+    other_skeleton, other_statistics = tips.backbone(other), crop_statistics(other, other_inside)
+    is_paired = (other_statistics[0] > 0.8 * target[0]) | ~other.any()
+    # The thinned crack is widest where the real one is, which teaches that a crack opens most where it is widest.
+    radius = jnp.maximum(distance_to(~mask & inside) * (0.15 + 0.5 * thinning), 0.5)
+    thinned = mask & kept & jnp.greater(*discs.cover(skeleton, radius))
+    gap, size = 0.6 * extension * other_skeleton.sum(), jnp.array(mask.shape)
+    paths = walk.draw(walk.walk(walk_key, other, size, gap, other_statistics[0]), mask.shape) > 0
+    source = jnp.where(is_paired, thinned, other & inside)
+    lengthened = jnp.where(is_paired, skeleton, (other_skeleton | paths) & inside)
+    before = jnp.where(is_paired, crop_statistics(thinned, inside), other_statistics)
+    growth = generator.describe(noise_key, source, lengthened, before[:2], target[:2])
 
-    colour = renderer.crack_colour(image, mask)
-    canvas = renderer.make_canvas(canvas_key, image, mask, kept | (partly < 0.7), inside, size, colour)
-    return Example(growth, is_paired, canvas, image, inside.astype(jnp.float32))
+    repaint, look = kept | (partly < 0.8), renderer.look_of(image, mask)
+    canvas = renderer.make_canvas(canvas_key, image, mask, mask, repaint, inside, look)
+    return Example(growth, is_paired, target[2], canvas, image, inside.astype(jnp.float32))
 
 
 def _half_plane(key: PRNGKeyArray, shape: tuple[int, ...]) -> Bool[Array, "h w"]:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from cracks.gan.generator import Plane, distance_to, smooth_noise
+from cracks.gan.generator import smooth_noise
 from cracks.gan.layers import FilmUNet, blur
+from cracks.growth.discs import Plane, distance_to
 
 Colours = Float[Array, "*batch h w 3"]
 RIM = 2  # A crack darkens this many pixels beyond its label.
@@ -20,67 +21,88 @@ DEVIATION = 48.0  # Fixed, because a photo's own depends on how large its crack 
 _DONORS = 3  # How many random shifts of the photo are tried, to find sound surface that lends a pixel its texture.
 
 
+class Look(NamedTuple):
+    """What a new crack takes over from the one that is already in the photo."""
+
+    colour: Float[Array, " 3"]
+    light: Float[Array, " 2"]  # How much brighter a wall is if it faces down, or to the right.
+
+
 class Canvas(NamedTuple):
-    """The renderer's input for one photo. Only `colour` tells anything of what lay in the hole."""
+    """The renderer's input for one photo. Only `colour` and `light` tell anything of what lay in the hole."""
 
     context: Colours  # The photo, with zeros in the hole.
     hole: Plane
     mask: Plane
     depth: Plane  # Grows with the distance from the crack's edge.
+    light: Plane  # How much each pixel's wall faces the light.
     texture: Float[Array, "*batch h w 6"]  # Fine grain, then coarse.
     noise: Float[Array, "*batch h w 2"]
     colour: Float[Array, "*batch 3"]
 
 
-def crack_colour(image: Float[Array, "h w 3"], mask: Bool[Array, "h w"]) -> Float[Array, " 3"]:
-    """The mean of the crack's darker half. Its lighter pixels are mixed with the surface, more so in a thin one."""
+def look_of(image: Float[Array, "h w 3"], mask: Bool[Array, "h w"]) -> Look:
+    """A crack's colour, and the side from which it is lit."""
     grey = image.mean(axis=2)
+    # The lighter half of its pixels are mixed with the surface, more so in a thin crack.
     core = mask & (grey <= (grey * mask).sum() / jnp.maximum(mask.sum(), 1) + 1e-3)
-    return (image * core[..., None]).sum(axis=(0, 1)) / jnp.maximum(core.sum(), 1)
+    colour = (image * core[..., None]).sum(axis=(0, 1)) / jnp.maximum(core.sum(), 1)
+    facing = _facing(_depth(mask, ~mask))
+    return Look(colour, (facing * grey).sum(axis=(1, 2)) / ((facing**2).sum(axis=(1, 2)) + 20))
+
+
+def _depth(mask: Bool[Array, "h w"], surface: Bool[Array, "h w"]) -> Float[Array, "h w"]:
+    return jnp.log1p(distance_to(surface, 15)) / 2 * mask
+
+
+def _facing(depth: Float[Array, "h w"]) -> Float[Array, "2 h w"]:
+    """The way in which the crack's walls face, down and to the right. Opposite walls cancel."""
+    slope = jnp.stack(jnp.gradient(blur(depth, 5, has_channels=False)))
+    return slope / jnp.sqrt((slope**2).sum(axis=0) + 1e-3)
 
 
 def make_canvas(
     key: PRNGKeyArray,
     image: Float[Array, "h w 3"],
+    old: Bool[Array, "h w"],
     mask: Bool[Array, "h w"],
     repaint: Bool[Array, "h w"],
     inside: Bool[Array, "h w"],
-    size: Int[Array, " 2"],
-    colour: Float[Array, " 3"],
+    look: Look,
 ) -> Canvas:
     """Cuts the hole, and gathers what the renderer needs in order to fill it.
 
     Args:
         key: Draws the noise, and the places that lend texture.
         image: The photo, in this module's units.
+        old: The crack that the photo shows.
         mask: The crack to paint.
         repaint: The pixels that may change.
-        inside: The photo's own pixels, as opposed to padding.
-        size: The height and width of the part that can lend texture.
-        colour: The crack's colour, from `crack_colour`.
+        inside: The pixels of the cracked material, as opposed to padding and other things.
+        look: The crack's, from `look_of`.
     """
     shift_key, noise_key = jax.random.split(key)
-    from_crack = distance_to(mask, 2 * RIM + 1)
-    hole, is_surface = (from_crack <= RIM + 0.5) & repaint & inside, (from_crack > 2 * RIM + 1) & inside
-    # Grain comes from elsewhere in the same photo, which no small network could invent as well.
+    hole = (distance_to(mask, RIM + 1) <= RIM + 0.5) & repaint & inside
+    is_surface = (distance_to(old, 2 * RIM + 1) > 2 * RIM + 1) & inside
+    # No small network could invent grain as well as the photo's own. Where the old crack hides it, it is borrowed.
     surface = is_surface[..., None].astype(jnp.float32)
     smooth, broad = (blur(image * surface, side) / jnp.maximum(blur(surface, side), 1e-3) for side in (3, 11))
     donor, has_donor = jnp.zeros(mask.shape, int), jnp.zeros(mask.shape, bool)
-    for shift in (size * jax.random.uniform(shift_key, (_DONORS, 2), minval=0.15, maxval=0.85)).astype(int):
-        rows, columns = ((jnp.arange(length) + shift[axis]) % size[axis] for axis, length in enumerate(mask.shape))
+    shifts = jnp.array(mask.shape) * jax.random.uniform(shift_key, (_DONORS, 2), minval=0.15, maxval=0.85)
+    for shift in (*shifts.astype(int), (0, 0)):
+        rows, columns = ((jnp.arange(length) + shift[axis]) % length for axis, length in enumerate(mask.shape))
         lends = is_surface[rows][:, columns]
         donor, has_donor = jnp.where(lends, rows[:, None] * mask.shape[1] + columns, donor), has_donor | lends
     lent = [layer.reshape(-1, 3)[donor] * has_donor[..., None] for layer in (image, smooth, broad)]
     texture = jnp.concatenate([lent[0] - lent[1], lent[1] - lent[2]], axis=2)
-    depth = jnp.log1p(distance_to(~mask & inside, 15)) / 2 * mask
-    noise = smooth_noise(noise_key, mask.shape, (16, 4))
-    return Canvas(
-        image * ~hole[..., None], hole.astype(jnp.float32), mask.astype(jnp.float32), depth, texture, noise, colour
-    )
+    depth = _depth(mask, ~mask & inside)
+    light, noise = jnp.tensordot(look.light, _facing(depth), 1), smooth_noise(noise_key, mask.shape, (16, 5))
+    hole_plane, mask_plane = hole.astype(jnp.float32), mask.astype(jnp.float32)
+    return Canvas(image * ~hole[..., None], hole_plane, mask_plane, depth, light, texture, noise, look.colour)
 
 
 class Renderer(nn.Module):
-    """Maps a batch of `Canvas` to painted photos. It fills the hole with flat colours, and a U-Net corrects them.
+    """Maps a batch of `Canvas` to painted photos. It sketches the hole in flat, lit colours, which a U-Net corrects.
 
     Attributes:
         widths: The channels at each level of the U-Net.
@@ -94,7 +116,7 @@ class Renderer(nn.Module):
     def __call__(self, canvas: Canvas) -> Colours:
         hole, flat = canvas.hole[..., None], canvas.mask[..., None] * canvas.colour[:, None, None]
         around = blur(canvas.context, 7) / jnp.maximum(blur(1 - hole, 7), 0.02)
-        sketch = canvas.context + hole * jnp.where(canvas.mask[..., None] > 0, flat, around)
+        sketch = canvas.context + hole * (jnp.where(canvas.mask[..., None] > 0, flat, around) + canvas.light[..., None])
         planes = jnp.stack([canvas.hole, canvas.mask, canvas.depth], axis=3)
         fine, coarse = jnp.split(canvas.texture, 2, axis=3)
         x = jnp.concatenate([sketch / 2, fine[..., 1:2], coarse[..., 1:2], canvas.noise, planes], axis=3)

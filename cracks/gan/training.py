@@ -14,9 +14,9 @@ from cracks.gan import examples
 from cracks.gan.layers import STRIDE
 from cracks.gan.renderer import DEVIATION
 from cracks.gan.step import GanStep, upgrade_state
-from cracks.grower import Grower
+from cracks.grower import Grower, load_grower
 from cracks.render import sheets
-from cracks.severity import Stages, measure_set, training_indices
+from cracks.severity import STAGES, Stages, measure_set, training_indices, typical_pixels
 from rsnet import parallel
 from rsnet.data import images, provenance
 from rsnet.data.dataset import Dataset, DataSource, open_dataset
@@ -30,7 +30,7 @@ from rsnet.pipeline.batches import CropSpec, Pipeline
 from rsnet.pipeline.preprocessing import Preprocessing
 from rsnet.runtime import compile_cache, files, settings
 from rsnet.runtime.workdir import Workdir
-from rsnet.training import loop, runs
+from rsnet.training import loop, runs, specs
 
 log = logging.getLogger(__name__)
 DEFAULTS = "cracks/generator"
@@ -76,14 +76,17 @@ def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], w
     """Trains on the images at `indices`, with a checked config."""
     compile_cache.enable()
     severities = measure_set(dataset, indices)
-    untrained = Grower(config.to_dict(), {}, Stages.fit(severities))
-    cracked = [index for index, severity in zip(indices, severities, strict=True) if severity.saturation]
+    untrained = Grower(config.to_dict(), {}, Stages.fit(severities, typical_pixels(dataset, indices)))
+    stage_of = dict(zip(indices, map(untrained.stages.stage, severities), strict=True))
+    cracked = [index for index in indices if stage_of[index]]
     dtype, call = compute_dtype(config.train.precision), loop.steps_per_call(config.train)
     step = GanStep.from_config(config, dtype)
     spec = CropSpec(config.train.crop, STRIDE, Augmentation(flips=True, label_bias=1.0), "float32", call, DEVIATION)
-    pipeline = Pipeline(dataset, cracked, Preprocessing(), config, spec)
+    # Wide cracks have the most to teach, so those of the last stage are drawn twice as often.
+    wide = [index for index in cracked if stage_of[index] == STAGES[-1]]
+    pipeline = Pipeline(dataset, cracked + wide, Preprocessing(), config, spec)
     slots = parallel.shard(parallel.batch_slots(config.train.batch).astype(np.int32))
-    mild = [index for index, severity in zip(indices, severities, strict=True) if untrained.stages.stage(severity) == 1]
+    mild = [index for index in cracked if stage_of[index] == STAGES[0]]
 
     def batches(start: int) -> Iterator[examples.Example]:
         for crops in pipeline.batches(start):
@@ -97,7 +100,8 @@ def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], w
             images.write_image(workdir.samples / f"{number:06}.jpg", sheets.sample_sheet(grower, shown))
         return {}
 
-    record = {"kind": "crack generator", "stages": untrained.stages.cracks.tolist()} | runs.describe_reading(dataset)
+    record = {"kind": "crack generator", "stages": untrained.stages.cracks.tolist(), "pixels": untrained.stages.pixels}
+    record |= runs.describe_reading(dataset)
     described = provenance.describe_split(dataset, Split(list(indices), [], []))
     with runs.open_run(workdir, config, described, record):
         log.info("%d cracks; %s, %s", len(cracked), parallel.describe_devices(), dtype)
@@ -117,6 +121,8 @@ def first_state(step: GanStep, config: ConfigDict) -> PyTree:
         "generator": initialise(networks.generator, next(seeds), batch.growth),
         "renderer": initialise(networks.renderer, next(seeds), batch.canvas),
     }
+    if parent := config.train.init_from:
+        generators = specs.transfer_weights(load_grower(None if parent == "shipped" else parent).variables, generators)
     inputs = jax.eval_shape(step.discriminator_inputs, batch, batch.canvas.mask, batch.image)
     discriminators = {
         name: initialise(networks.discriminator, next(seeds), *(np.zeros(x.shape, x.dtype) for x in inputs[name]))

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from rsnet.ops import bits
 from rsnet.ops.bits import Words
+from rsnet.ops.skeleton import thin_words
 
 SPUR_LENGTH = 8
 _RADIUS = 10  # Of the window that orients a point.
@@ -39,6 +40,14 @@ def prune(skeleton: Words, length: int = SPUR_LENGTH) -> Words:
     core = lax.fori_loop(0, length, lambda _, words: words & ~ends(words), skeleton)
     worn = skeleton & ~core
     return core | lax.fori_loop(0, length, lambda _, words: bits.dilate(words) & worn, ends(core))
+
+
+def backbone(mask: Bool[Array, "h w"]) -> Bool[Array, "h w"]:
+    """A mask's skeleton without its spurs. A piece that is no longer than a spur keeps its own."""
+    raw = thin_words(bits.pack(mask))
+    pruned = prune(raw)
+    spurs = lax.fori_loop(0, SPUR_LENGTH, lambda _, words: bits.dilate(words) & raw, pruned)
+    return bits.unpack(pruned | (raw & ~spurs), len(mask))
 
 
 def pick(words: Words, ranks: Int[Array, " n"]) -> Sites:

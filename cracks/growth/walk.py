@@ -13,9 +13,11 @@ from rsnet.ops.bits import Words
 from rsnet.ops.fusion import stored
 from rsnet.ops.skeleton import thin_words
 
-TIPS, BRANCHES, STEPS = 16, 8, 256
+TIPS, BRANCHES, STEPS = 16, 8, 256  # In a large photo, walks get more steps.
 _PULL = 0.15  # Toward the first heading, per step.
 _PERSISTENCE = 0.3  # Of the turning rate.
+_WIDEST_TURN = 1.3  # From the first heading, in radians, so that a walk never turns back on itself.
+_SLOW, _SLOW_SHARE = 8, 0.7  # How many times as long the wide bends are, and how strong.
 _NOISE_PER_BEND = 1.6  # Makes walks as tortuous as DeepCrack's training skeletons.
 _BRANCH_DELAY = 120  # Steps that tips get ahead of each further branch.
 _SHORTEST_BRANCH = 20
@@ -33,11 +35,12 @@ def walk(
     size: Int[Array, " 2"],
     gap: Float[Array, ""],
     half_thickness: Float[Array, ""],
+    surface: Bool[Array, "h w"] | None = None,
 ) -> Paths:
     """8-connected paths from the crack's tips and sides that add about `gap` pixels to its skeleton.
 
-    `size` is the image's size within a padded `mask`. A walk ends at the border or on meeting a crack; its share
-    of the gap then goes to the others.
+    `size` is the image's size within a padded `mask`. A walk ends at the border, on leaving the `surface` or on
+    meeting a crack; its share of the gap then goes to the others.
     """
     tip_key, side_key, turn_key, noise_key, share_key = jax.random.split(key, 5)
     crack = bits.pack(mask)
@@ -59,12 +62,16 @@ def walk(
     turn = jax.random.uniform(turn_key, headings.shape, minval=-1)
     headings += is_branch * jnp.sign(turn) * (0.6 + 0.7 * jnp.abs(turn))
     noise = _NOISE_PER_BEND * jnp.clip(bends[TIPS:].mean(), 0.05, 0.3) * 3**0.5
-    kicks = noise * jax.random.uniform(noise_key, (TIPS + BRANCHES, STEPS), minval=-1)
-    points, is_open, is_new = jax.vmap(_wander, (None, None, 0, 0, 0))(crack, size, starts, headings, kicks)
+    steps = max(STEPS, max(mask.shape) // (2 * _SLOW) * _SLOW)
+    kicks = noise * jax.random.uniform(noise_key, (TIPS + BRANCHES, steps), minval=-1)
+    barred = jnp.zeros_like(crack) if surface is None else bits.pack(~surface) & ~crack
+    points, is_open, is_new = jax.vmap(_wander, (None, None, None, 0, 0, 0))(
+        crack, barred, size, starts, headings, kicks
+    )
 
     room = (is_new & is_open & is_real[:, None]).sum(axis=1)
     pace = jax.random.uniform(share_key, room.shape, minval=0.3)
-    lengths = _share_out(gap, room, pace, is_branch)
+    lengths = _share_out(gap, room, pace, is_branch, steps)
     added = is_new.cumsum(axis=1) - is_new
     return Paths(points, is_open & (added < lengths[:, None]))
 
@@ -80,17 +87,24 @@ def deviations(kicks: Float[Array, " steps"]) -> Float[Array, " steps"]:
     def turn(carry: tuple[Array, Array], kick: Array) -> tuple[tuple[Array, Array], Array]:
         deviation, rate = carry
         rate = _PERSISTENCE * rate + (1 - _PERSISTENCE) * kick
-        deviation = jnp.clip((1 - _PULL) * deviation + rate, -1.3, 1.3)  # It never turns back on itself.
+        deviation = jnp.clip((1 - _PULL) * deviation + rate, -_WIDEST_TURN, _WIDEST_TURN)
         return (deviation, rate), deviation
 
     return lax.scan(turn, (jnp.zeros(()), jnp.zeros(())), kicks, unroll=8)[1]
 
 
 def _wander(
-    crack: Words, size: Int[Array, " 2"], start: Int[Array, " 2"], heading: Array, kicks: Float[Array, " steps"]
+    crack: Words,
+    barred: Words,
+    size: Int[Array, " 2"],
+    start: Int[Array, " 2"],
+    heading: Array,
+    kicks: Float[Array, " steps"],
 ) -> tuple[Int[Array, "steps 2"], Bool[Array, " steps"], Bool[Array, " steps"]]:
     """One walker's whole path, which steps it could take, and which lie outside the crack."""
-    angles = heading + deviations(kicks)
+    # A crack winds at every scale. The same kicks, read backwards and slowly, give its wide bends.
+    slow = deviations(kicks[: -len(kicks) // _SLOW - 1 : -1]).repeat(_SLOW)
+    angles = heading + jnp.clip(deviations(kicks) + _SLOW_SHARE * slow, -_WIDEST_TURN, _WIDEST_TURN)
     down, across = jnp.cos(angles), jnp.sin(angles)
     # One pixel along the major axis per step, in fixed point so that rounding can never skip a pixel.
     major = jnp.maximum(jnp.abs(down), jnp.abs(across))
@@ -98,17 +112,23 @@ def _wander(
     points = stored(lambda parts: start + ((jnp.stack(parts, axis=1) + 512) >> 10), travelled)
     is_new = ~tips.is_set(crack, *points.T)
     is_blocked = ((points < 0) | (points >= size)).any(axis=1) | (~is_new & (is_new.cumsum() > 3))
+    is_blocked |= tips.is_set(barred, *points.T)
     return points, is_blocked.cumsum() == 0, is_new
 
 
-def _share_out(gap: Array, room: Int[Array, " n"], pace: Float[Array, " n"], is_branch: Bool[Array, " n"]) -> Array:
+def _share_out(
+    gap: Array, room: Int[Array, " n"], pace: Float[Array, " n"], is_branch: Bool[Array, " n"], steps: int
+) -> Array:
     """All walkers advance at their own pace, branches starting late, until together they have closed the gap."""
-    time = jnp.linspace(0, 1, 256)[:, None] ** 1.5 * (STEPS / 0.3 + BRANCHES * _BRANCH_DELAY)
-    lengths = jnp.clip((time - is_branch.cumsum() * _BRANCH_DELAY) * pace, 0, room).astype(int)
+    delay = _BRANCH_DELAY * steps / STEPS
+    time = jnp.linspace(0, 1, 256)[:, None] ** 1.5 * (steps / 0.3 + BRANCHES * delay)
+    lengths = jnp.clip((time - is_branch.cumsum() * delay) * pace, 0, room).astype(int)
     lengths = jnp.where(is_branch & (lengths < _SHORTEST_BRANCH), 0, lengths)
     return lengths[jnp.abs(lengths.sum(axis=1) - gap).argmin()]
 
 
-def draw(paths: Paths, shape: tuple[int, ...]) -> Bool[Array, "h w"]:
+def draw(paths: Paths, shape: tuple[int, ...]) -> Float[Array, "h w"]:
+    """For each pixel of a path, the share of that walk that was done on reaching it. All other pixels are 0."""
     rows = jnp.where(paths.is_walked, paths.points[..., 0], shape[0])
-    return jnp.zeros(shape, bool).at[rows, paths.points[..., 1]].set(True, mode="drop")
+    done = paths.is_walked.cumsum(axis=1) / jnp.maximum(paths.is_walked.sum(axis=1, keepdims=True), 1)
+    return jnp.zeros(shape).at[rows, paths.points[..., 1]].max(done, mode="drop")

@@ -33,7 +33,10 @@ log = logging.getLogger(__name__)
 EXTENSION = ".rsnet"
 ModelSource = files.PathLike | Model
 _PRECISIONS = "auto", "float32", "bfloat16"
-_PATH_FIELDS = "data.images", "data.labels", "data.negatives", "train.init_from", "grow.model"
+_PATH_FIELDS = (
+    *("data.images", "data.labels", "data.negatives"),
+    *("train.init_from", "train.init_encoder", "grow.model", "generator.train.init_from"),
+)
 _LIKE_A_PATH = re.compile(r"[/\\]|^[^:]*\.[A-Za-z]\w{1,4}$")
 
 

@@ -23,7 +23,7 @@ PathLike = str | os.PathLike[str]
 VERSIONS = {
     "bundle": 2,
     "checkpoint": 2,
-    "grower": 1,
+    "grower": 2,
     "manifest": 1,
     "onnx": 1,
     "result": 2,

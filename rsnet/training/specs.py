@@ -97,7 +97,7 @@ def suggest_scale_and_fold(dataset: Dataset, indices: Sequence[int], fold: int |
     return (1.5 if ratio > 1.25 else 1.0 if ratio > 0.6 else 0.5), fold
 
 
-def load_encoder(path: str, fresh: PyTree) -> PyTree:
+def load_encoder(path: files.PathLike, fresh: PyTree) -> PyTree:
     """The `fresh` variables of a `resnet` network, with the encoder from a safetensors file."""
     import safetensors.numpy
 
@@ -107,8 +107,8 @@ def load_encoder(path: str, fresh: PyTree) -> PyTree:
         return resnet.with_encoder(fresh, safetensors.numpy.load(files.read_bytes(files.absolute(path))))
     except (safetensors.SafetensorError, ValueError) as error:
         raise RsnetError(
-            f"train.init_encoder: {path} is not a ResNet-18 for this network, which needs unfolded RGB photos and at"
-            f" most four model.widths: {error}"
+            f"{path} is not the safetensors file of a ResNet-18 that fits this network, which takes unfolded RGB photos"
+            f" and at most four model.widths: {error}"
         ) from error
 
 

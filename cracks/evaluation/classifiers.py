@@ -1,0 +1,136 @@
+"""Classifiers that try to tell patches of painted cracks from patches of real ones."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, PyTree, UInt8
+from scipy import stats
+
+from cracks.gan.layers import Discriminator
+from rsnet.data.images import Photo
+from rsnet.data.masks import Mask
+from rsnet.models import Architecture
+from rsnet.models.fused import accelerated
+from rsnet.models.weights import initialise
+from rsnet.pipeline.preprocessing import FIXED_MEAN, FIXED_UNIT
+from rsnet.runtime import files
+from rsnet.training.specs import load_encoder
+
+Patches = UInt8[np.ndarray, "n side side 3"]
+# It learns from patches and from whether each is painted, and scores other patches. A higher score means painted.
+Classifier = Callable[[Patches, Bool[np.ndarray, " n"], Patches], Float[np.ndarray, " m"]]
+_PATCH, _PATCHES_PER_IMAGE = 32, 24
+_STEPS, _BATCH = 400, 64
+_FOLDS, _RESAMPLES = 3, 200
+_NETWORK, _OPTIMIZER = Discriminator((16, 32, 32)), optax.adam(optax.cosine_decay_schedule(2e-3, _STEPS))
+
+
+def cut_patches(photo: Photo, where: Mask) -> Patches:
+    """Patches centred on pixels of `where`, wholly inside the photo."""
+    half = _PATCH // 2
+    corners = np.random.default_rng(0).permutation(np.argwhere(where[half:-half, half:-half]))[:_PATCHES_PER_IMAGE]
+    patches = [photo[top : top + _PATCH, left : left + _PATCH] for top, left in corners]
+    return np.array(patches, np.uint8).reshape(-1, _PATCH, _PATCH, 3)
+
+
+@jax.jit
+def _logits(variables: PyTree, batch: Patches) -> Float[Array, " n"]:
+    x = batch - batch.mean(axis=(1, 2), keepdims=True)
+    scores, _ = _NETWORK.apply(variables, x / (x.std(axis=(1, 2, 3), keepdims=True) + 1), jnp.zeros((len(x), 1)))
+    return jnp.sum(jnp.stack([score.mean(axis=(1, 2, 3)) for score in scores]), axis=0)
+
+
+@jax.jit
+def _learn(variables: PyTree, state: PyTree, batch: Patches, truth: Array) -> tuple[PyTree, PyTree]:
+    with accelerated():
+        gradients = jax.grad(lambda own: optax.sigmoid_binary_cross_entropy(_logits(own, batch), truth).mean())(
+            variables
+        )
+    updates, state = _OPTIMIZER.update(gradients, state)
+    return optax.apply_updates(variables, updates), state
+
+
+def _in_batches(function: Callable[[Patches], Array], patches: Patches) -> np.ndarray:
+    batches = np.resize(patches, (-(-len(patches) // _BATCH), _BATCH, *patches.shape[1:]))
+    return np.concatenate([function(batch) for batch in batches])[: len(patches)]
+
+
+def small_network(taught: Patches, is_painted: Bool[np.ndarray, " n"], held: Patches) -> Float[np.ndarray, " m"]:
+    """A `Classifier` that trains a small convolutional network from nothing."""
+    variables = initialise(_NETWORK, 0, taught[:1].astype(np.float32), np.zeros((1, 1), np.float32))
+    state, random = _OPTIMIZER.init(variables), np.random.default_rng(0)
+    for step in range(_STEPS):
+        drawn = np.concatenate([random.choice(np.flatnonzero(is_painted == kind), _BATCH // 2) for kind in (0, 1)])
+        variables, state = _learn(variables, state, np.rot90(taught[drawn], step, (1, 2)), 1.0 * is_painted[drawn])
+    return _in_batches(lambda batch: _logits(variables, batch), held)
+
+
+def on_features(encoder: files.PathLike) -> Classifier:
+    """A `Classifier` by linear discriminant analysis, on the mean features of a ResNet-18's first three stages."""
+    architecture = Architecture("resnet")
+    network, variables = architecture.build(), load_encoder(encoder, architecture.initialise(0))
+
+    @jax.jit
+    def features(weights: PyTree, batch: Patches) -> Float[Array, "n features"]:
+        _, sown = network.apply(weights, (batch - FIXED_MEAN) / FIXED_UNIT, capture_intermediates=True)
+        stages = (sown["intermediates"][f"stage{stage}_1"]["__call__"][0] for stage in (1, 2, 3))
+        return jnp.concatenate([maps.mean(axis=(1, 2)) for maps in stages], axis=1)
+
+    def classify(taught: Patches, is_painted: Bool[np.ndarray, " n"], held: Patches) -> Float[np.ndarray, " m"]:
+        known, new = (_in_batches(lambda batch: features(variables, batch), patches) for patches in (taught, held))
+        painted, real = known[is_painted], known[~is_painted]
+        scatter = np.cov(painted.T) + np.cov(real.T)
+        scatter += np.diag(0.3 * np.diag(scatter) + 1e-6)  # Shrinkage, since the patches come from few photos.
+        direction = np.linalg.solve(scatter, painted.mean(axis=0) - real.mean(axis=0))
+        return (new - (painted.mean(axis=0) + real.mean(axis=0)) / 2) @ direction
+
+    return classify
+
+
+def _auc(scores: Float[np.ndarray, " n"], is_painted: Bool[np.ndarray, " n"]) -> float:
+    pairs = is_painted.sum() * (~is_painted).sum()
+    return stats.mannwhitneyu(scores[is_painted], scores[~is_painted]).statistic / pairs if pairs else np.nan
+
+
+def score(
+    judges: Mapping[str, Classifier],
+    real: Sequence[Patches],
+    painted: Sequence[Patches],
+    groups: Sequence[int],
+    seed: int,
+) -> dict[str, Any]:
+    """Each classifier's AUC, where 0.5 is chance, with a 95% bootstrap interval over subjects.
+
+    Args:
+        judges: The classifiers by name.
+        real: Each real photo's patches.
+        painted: Each painted photo's.
+        groups: The subject of each of those photos, the real ones first. Folds keep a subject's photos together.
+        seed: Decides the folds and the resamples.
+    """
+    sets, random = [*real, *painted], np.random.default_rng(seed)
+    patches, counts = np.concatenate(sets), [len(own) for own in sets]
+    is_painted, subjects = np.repeat(np.arange(len(sets)) >= len(real), counts), np.repeat(groups, counts)
+    members = [np.flatnonzero(subjects == subject) for subject in random.permutation(np.unique(subjects))]
+    # Dealing the subjects out in the order of their kind gives each fold some of both.
+    members.sort(key=lambda own: is_painted[own].mean())
+    folds = [np.isin(np.arange(len(patches)), np.concatenate([[], *members[fold::_FOLDS]])) for fold in range(_FOLDS)]
+    can_learn = all(held.any() and min(np.bincount(is_painted[~held], minlength=2)) > 1 for held in folds)
+    row: dict[str, Any] = {"subjects": len(members)}
+    for name, classify in judges.items():
+        scores, figures = np.zeros(len(patches)), [None] * 3
+        if can_learn:
+            for held in folds:
+                scores[held] = classify(patches[~held], is_painted[~held], patches[held])
+            draws = (
+                np.concatenate([members[i] for i in own])
+                for own in random.integers(len(members), size=(_RESAMPLES, len(members)))
+            )
+            interval = np.nanpercentile([_auc(scores[drawn], is_painted[drawn]) for drawn in draws], [2.5, 97.5])
+            figures = [float(_auc(scores, is_painted)), *interval.tolist()]
+        row |= dict(zip((f"{name}_auc", f"{name}_low", f"{name}_high"), figures, strict=True))
+    return row
