@@ -24,6 +24,7 @@ import rsnet
 _CRACK, _IGNORED = np.uint8(255), np.uint8(128)
 _MISLABELLED = "042"  # CFD's label of this name belongs to another photo.
 _TILE, _ROAD_TILES = (320, 384), 180
+_CLOSE_UPS = 40
 _VALIDATE_EVERY, _LARGEST_VALIDATION_GROUP = 6, 8
 # These photos in scikit-image are in the public domain or under CC0.
 _OTHER_THINGS = ("brick", "grass", "gravel", "coffee", "rocket", "astronaut", "text", "coins", "camera")
@@ -80,6 +81,14 @@ def road_tiles(data: pathlib.Path) -> list[Pair]:
     return [pair for _, pair in sorted(scored, key=lambda entry: -entry[0])[:_ROAD_TILES]]
 
 
+def close_ups(pairs: list[Pair]) -> Iterator[Pair]:
+    """The photos with the widest cracks at twice their size, since few real ones show a crack from near by."""
+    for pair in sorted(pairs, key=lambda pair: -ndimage.distance_transform_edt(pair.label).max())[:_CLOSE_UPS]:
+        size = 2 * pair.label.shape[1], 2 * pair.label.shape[0]
+        photo, label = (np.array(Image.fromarray(part).resize(size, Image.Resampling.BICUBIC)) for part in pair[2:])
+        yield Pair(f"{pair.name}_x2", pair.group, photo, (label > 127) * _CRACK)
+
+
 def other_things() -> Iterator[Pair]:
     for name in _OTHER_THINGS:
         photo = np.array(Image.fromarray(getattr(skimage.data, name)()).convert("RGB"))
@@ -95,6 +104,8 @@ def general(data: pathlib.Path) -> Iterator[tuple[str, str, Pair]]:
         small = areas.mean()[areas.size() <= _LARGEST_VALIDATION_GROUP]
         held_out = small.sort_values(ascending=False, kind="stable").index[1::_VALIDATE_EVERY]
         yield from ((source, "val" if pair.group in held_out else "train", pair) for pair in pairs)
+        if source == "DeepCrack":
+            yield from ((source, "train", pair) for pair in close_ups([p for p in pairs if p.group not in held_out]))
     yield from (("Other", "train", pair) for pair in other_things())
 
 
