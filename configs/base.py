@@ -89,6 +89,8 @@ def get_config() -> ConfigDict:
     # Moves the threshold from 0.5 as far as the validation subjects agree that Dice gains.
     evaluation.tune_threshold = True
     evaluation.flips = False  # Averages predictions over four flips.
+    # Shrinks a large photo that has no fine detail, and also looks for wide structures in smaller copies of it.
+    evaluation.pyramid = False
     evaluation.extra = {}  # Your own metrics, as in {"gaps": {"name": "module:function", "args": {}}}.
 
     config.lock()  # A misspelt field is then an error at once, but not in the sections whose keys are yours.

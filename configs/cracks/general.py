@@ -26,5 +26,5 @@ def get_config() -> ConfigDict:
     }
     config.loss.skeleton_recall = 0.1
     config.train.update(steps=12_500, batch=6, crop=192, learning_rate=1.5e-3, warmup=0.03, validations=1)
-    config.eval.flips = False
+    config.eval.update(flips=False, pyramid=True)
     return config

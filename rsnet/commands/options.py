@@ -43,6 +43,11 @@ def add_model_options(parser: Parser) -> None:
     )
 
 
+def add_pyramid_option(parser: Parser) -> None:
+    text = "choose a large photo's scales from its content (default: as the model)"
+    parser.add_argument("--pyramid", action=argparse.BooleanOptionalAction, help=text)
+
+
 def add_width_options(parser: Parser) -> None:
     """Adds the options of a table by width. `widths` reads the bins."""
     parser.add_argument("--out", help="a folder for the CSV and the pictures")

@@ -9,7 +9,9 @@ from rsnet.commands.program import Arguments, Program, add_cluster_options
 
 def _predict(args: Arguments) -> None:
     """Write a mask and an overlay for each photo, and a table of them all."""
-    given = options.pick(args, "fov", "probabilities", "overlays", "format", "threshold", "flips", "trust_code")
+    given = options.pick(
+        args, "fov", "probabilities", "overlays", "format", "threshold", "flips", "pyramid", "trust_code"
+    )
     count = len(rsnet.predict_files(args.images, args.model, args.out, **given))
     print(f"{count} mask{'s' * (count != 1)} in {args.out}", file=sys.stderr)
 
@@ -29,4 +31,5 @@ def add_commands(program: Program) -> None:
         help="labelme and coco also write the masks as polygons, to correct in a labelling tool (default: png)",
     )
     options.add_model_options(predict)
+    options.add_pyramid_option(predict)
     add_cluster_options(predict)

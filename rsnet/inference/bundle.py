@@ -93,6 +93,7 @@ def _assemble(record: dict[str, Any], members: list[PyTree], path: epath.Path, t
         sound = {
             "threshold": isinstance(threshold, int | float) and 0 <= threshold <= 1,
             "flips": isinstance(record["flips"], bool),
+            "pyramid": isinstance(pyramid := record.get("pyramid", False), bool),
             "config": all(isinstance(section, dict) for section in sections)
             and sections[1]["precision"] in _PRECISIONS,
             "list of images": all(isinstance(item, str) for items in record["seen"].values() for item in items),
@@ -110,7 +111,7 @@ def _assemble(record: dict[str, Any], members: list[PyTree], path: epath.Path, t
             f"{path}: its network is outside code, {name!r}, and loading it would run that code. If you trust it, pass "
             "--trust-code (in Python, trust_code=True); to fine-tune it, set model.name to that name"
         )
-    return Model(spec, members, config, threshold, record["flips"], record["seen"], record.get("meaning"))
+    return Model(spec, members, config, threshold, record["flips"], record["seen"], record.get("meaning"), pyramid)
 
 
 def _checked(model: Model, path: epath.Path) -> Model:
@@ -159,6 +160,7 @@ def _from_run(workdir: Workdir, trust_code: bool | str) -> Model:
         record = run | {
             "threshold": checkpoint.best_scores.get("threshold", 0.5),
             "flips": run["config"]["eval"]["flips"],
+            "pyramid": run["config"]["eval"].get("pyramid", False),
             "seen": provenance.seen_images(split, run["inherited"]),
         }
     return _assemble(record, [checkpoint.best], workdir.root, trust_code)
@@ -182,6 +184,7 @@ def save_bundle(model: Model, path: epath.Path, half: bool = False) -> None:
         "config": model.config,
         "threshold": model.threshold,
         "flips": model.flips,
+        "pyramid": model.pyramid,
         "seen": model.seen,
         "meaning": model.meaning,
     }

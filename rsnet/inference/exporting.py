@@ -15,6 +15,7 @@ def export(
     half: bool = False,
     threshold: float | None = None,
     flips: bool | None = None,
+    pyramid: bool | None = None,
     trust_code: bool = False,
 ) -> epath.Path:
     """Writes a model as a bundle, or as ONNX. An existing file is never replaced.
@@ -25,6 +26,7 @@ def export(
         half: Whether a bundle stores its kernels as float16, which halves its size.
         threshold: Replaces the model's own.
         flips: Replaces the model's own choice of whether to average over four flips.
+        pyramid: Replaces the model's own choice of whether to use several scales. An ONNX file always has one.
         trust_code: As for `load_model`. An ONNX file holds the whole network, so it needs no code afterwards.
 
     Returns:
@@ -33,7 +35,7 @@ def export(
     path = epath.Path(out)
     if path.exists():
         raise RsnetError(f"{path} exists; choose another --out, or delete it")
-    segmenter = configure(load_model(model, trust_code), threshold, flips)
+    segmenter = configure(load_model(model, trust_code), threshold, flips, pyramid=pyramid)
     if path.suffix.lower() != ".onnx":
         save_bundle(segmenter, path, half)
         return path

@@ -15,7 +15,7 @@ from rsnet.data import images
 from rsnet.data.alignment import align
 from rsnet.data.masks import Mask
 from rsnet.errors import RsnetError
-from rsnet.inference import tiled
+from rsnet.inference import pyramid, tiled
 from rsnet.inference.spec import ModelSpec
 from rsnet.inference.tiled import Padded
 from rsnet.ops import tiles
@@ -34,11 +34,13 @@ def compute_dtype(precision: str) -> str:
 
 
 class _Picture(NamedTuple):
-    """The part of a frame that goes through the network."""
+    """The part of a frame that goes through the network, at one scale."""
 
     upload: preprocessing.Upload
     corner: Size  # Of its first pixel in the frame.
     working: Size
+    is_coarse: bool  # Whether only its wide findings count.
+    results: list[tiled.TileResult]
 
 
 @dataclasses.dataclass
@@ -47,13 +49,12 @@ class _Job(Generic[T]):
 
     tag: T
     frame: Size  # The photo's padded shape.
-    picture: _Picture | None  # None if there is nothing to see.
-    results: list[tiled.TileResult] = dataclasses.field(default_factory=list)
+    pictures: list[_Picture]  # One for each scale, or none if there is nothing to see.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Model:
-    """A trained segmenter, from `rsnet.load_model`. Use `dataclasses.replace` to change `threshold` or `flips`.
+    """A trained segmenter, from `rsnet.load_model`. Use `dataclasses.replace` to change `threshold`, `flips` or `pyramid`.
 
     Attributes:
         spec: The network, its preprocessing and its classes.
@@ -63,6 +64,7 @@ class Model:
         flips: Whether predictions are averaged over four flips.
         seen: What identifies the images of each of its splits.
         meaning: What the values of its training labels meant, as JSON, if that is known.
+        pyramid: Whether a large photo's scales are chosen from its content, to find structures of any width.
     """
 
     spec: ModelSpec
@@ -72,9 +74,11 @@ class Model:
     flips: bool = False
     seen: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
     meaning: Mapping[str, Any] | None = None
+    pyramid: bool = False
 
     def __repr__(self) -> str:
         parts = [self.spec.architecture.name, f"threshold={self.threshold:.3g}", f"flips={self.flips}"]
+        parts += ["pyramid=True"] if self.pyramid else []
         parts += [f"classes={self.spec.classes}"] if self.spec.classes else []
         parts += [f"members={len(self.members)}"] if len(self.members) > 1 else []
         return f"Model({', '.join(parts)})"
@@ -149,18 +153,18 @@ class Model:
             bucket. They are zero outside the region, on flat padding and in a blank frame. The order may differ from
             the input's.
         """
-        waiting: dict[Size, list[tuple[_Job[T], tiled.Tile]]] = {}
+        waiting: dict[Size, list[tuple[_Job[T], _Picture, tiled.Tile]]] = {}
         # Threads do the host's part and the upload, while this one keeps the device busy.
         for job in files.map_ahead(self._upload, inputs, threads=4 if parallel.on_accelerator() else 1):
             if isinstance(job, RsnetError):
                 raise job
-            if job.picture is None:
+            if not job.pictures:
                 yield job.tag, jnp.zeros((self.spec.architecture.num_classes, *job.frame))
-                continue
-            grid = tiled.grid_for(job.picture.working)
-            for tile in tiled.cut(job.picture.upload, self.spec.preprocessing.contrast, grid):
+            contrast = self.spec.preprocessing.contrast
+            cuts = ((own, tiled.cut(own.upload, contrast, tiled.grid_for(own.working))) for own in job.pictures)
+            for picture, tile in ((own, tile) for own, parts in cuts for tile in parts):
                 shape, size = tile.inside.shape, tiled.batch_size(tile)
-                waiting.setdefault(shape, []).append((job, tile))
+                waiting.setdefault(shape, []).append((job, picture, tile))
                 if len(waiting[shape]) == size:
                     yield from self._run(waiting.pop(shape))
                 elif sum(map(len, waiting.values())) > _WAITING_BATCHES * size:
@@ -175,12 +179,22 @@ class Model:
         frame, picture = (tiles.bucket(photo.shape[0]), tiles.bucket(photo.shape[1])), frames.find_picture(photo)
         pixels, inside = photo[picture.box], picture.limit(region)
         if frames.is_blank(pixels) or (inside is not None and not inside.any()):
-            return _Job(tag, frame, None)
+            return _Job(tag, frame, [])
         # The scale comes from the whole frame, as it does in training.
         scaled = preprocessing.scale_size(pixels.shape, self.scales(photo.shape, region))
         upload = preprocessing.upload(pixels, inside, scaled, settings.blur)
-        corner = picture.box[0].start, picture.box[1].start
-        return _Job(tag, frame, _Picture(upload, corner, upload.size if settings.blur else scaled))
+        corner, working = (picture.box[0].start, picture.box[1].start), upload.size if settings.blur else scaled
+        pictures = []
+        for number, factor in enumerate(self.levels(pixels)):
+            size = preprocessing.scale_size(working, (factor, factor))
+            taps = preprocessing.taps_between(upload.size, size)
+            level = upload if factor == 1 else upload._replace(resizes=[taps] if taps else [], to_working=taps)
+            pictures.append(_Picture(level, corner, size, number > 0, []))
+        return _Job(tag, frame, pictures)
+
+    def levels(self, photo: images.Photo) -> list[float]:
+        """The factors on its working size at which a photo is looked at, from the finest. Without a pyramid, just 1."""
+        return pyramid.levels(photo) if self.pyramid else [1.0]
 
     def scales(self, shape: tuple[int, ...], region: Mask | None) -> tuple[float, float]:
         """The factors by which the height and the width of a photo are resized, given its shape and its region."""
@@ -194,15 +208,18 @@ class Model:
         network = tiled.Network(self.spec.architecture, self.spec.preprocessing.contrast, dtype)
         return tiled.Runner(network, self.members, self.flips)
 
-    def _run(self, batch: list[tuple[_Job[T], tiled.Tile]]) -> Iterator[tuple[T, Padded]]:
+    def _run(self, batch: list[tuple[_Job[T], _Picture, tiled.Tile]]) -> Iterator[tuple[T, Padded]]:
         """Runs the network on a batch of tiles, and gives the photos that it completes."""
-        for (job, _), result in zip(batch, self._runner([tile for _, tile in batch]), strict=True):
-            assert job.picture is not None
-            (pixels, size, region, *_), corner, working = job.picture
-            job.results.append(result)
-            if len(job.results) < len((grid := tiled.grid_for(working)).windows):
-                continue
-            shape, to_native = np.shape(pixels)[:2], preprocessing.taps_between(working, size)
-            padded = tiled.join(job.results, self._runner.passes, grid, to_native, region, size, shape)
-            job.picture, job.results = None, []  # This frees the device's copies now.
-            yield job.tag, padded if (corner, shape) == ((0, 0), job.frame) else tiled.place(padded, corner, job.frame)
+        for (job, picture, _), result in zip(batch, self._runner([tile for *_, tile in batch]), strict=True):
+            picture.results.append(result)
+            if all(len(own.results) == len(tiled.grid_for(own.working).windows) for own in job.pictures):
+                padded = functools.reduce(jnp.maximum, map(self._join, job.pictures))
+                for own in job.pictures:
+                    own.results.clear()  # This frees the device's copies now.
+                is_placed = (picture.corner, padded.shape[1:]) == ((0, 0), job.frame)
+                yield job.tag, padded if is_placed else tiled.place(padded, picture.corner, job.frame)
+
+    def _join(self, picture: _Picture) -> Padded:
+        (pixels, size, region, *_), _, working, is_coarse, results = picture
+        grid, to_native = tiled.grid_for(working), preprocessing.taps_between(working, size)
+        return tiled.join(results, self._runner.passes, grid, to_native, region, size, np.shape(pixels)[:2], is_coarse)

@@ -34,12 +34,17 @@ _OVERLAY_COLOURS = np.array(
 
 
 def configure(
-    source: ModelSource, threshold: float | None = None, flips: bool | None = None, trust_code: bool | str = False
+    source: ModelSource,
+    threshold: float | None = None,
+    flips: bool | None = None,
+    trust_code: bool | str = False,
+    pyramid: bool | None = None,
 ) -> Model:
-    """Loads a model, with its own threshold and flip averaging replaced where they are given."""
+    """Loads a model, with its own threshold, flips and pyramid replaced where they are given."""
     if threshold is not None:
         check_threshold(threshold)
-    changes = {name: value for name, value in {"threshold": threshold, "flips": flips}.items() if value is not None}
+    given = {"threshold": threshold, "flips": flips, "pyramid": pyramid}
+    changes = {name: value for name, value in given.items() if value is not None}
     return dataclasses.replace(load_model(source, trust_code), **changes)  # type: ignore[arg-type]
 
 
@@ -60,6 +65,7 @@ def predict_files(
     format: str = "png",
     threshold: float | None = None,
     flips: bool | None = None,
+    pyramid: bool | None = None,
     trust_code: bool = False,
 ) -> list[epath.Path]:
     """Writes `<stem>_mask.png` for each photo, or `<stem>_<class>_mask.png` for each class, and predictions.csv.
@@ -76,6 +82,7 @@ def predict_files(
         format: "labelme" adds `<stem>.json`, and "coco" adds annotations.json.
         threshold: In place of the model's own.
         flips: Whether to average four flips, in place of the model's own setting.
+        pyramid: Whether to choose a large photo's scales from its content, in place of the model's own setting.
         trust_code: Whether to import the outside code that the model names.
 
     Returns:
@@ -84,7 +91,9 @@ def predict_files(
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     inputs = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    run = _Run(configure(model, threshold, flips, trust_code), epath.Path(out), probabilities, overlays, format)
+    run = _Run(
+        configure(model, threshold, flips, trust_code, pyramid), epath.Path(out), probabilities, overlays, format
+    )
     planned, problems = parallel.on_lead(lambda: run.plan(inputs, fov))
     share, failures = parallel.process_share(planned), list[str]()
 
@@ -258,7 +267,7 @@ class _Run:
             "fov": "given" if job.fov else "whole" if share == 1 else "estimated" if is_fundus else "without padding",
             "fov_diameter": max(height, width) if used is None else field_of_view.diameter(used) * bool(share),
             "fov_share": share,
-            "scale": self.model.scales(pixels.shape, region)[1],
+            "scale": self.model.scales(pixels.shape, region)[1] * self.model.levels(pixels[picture.box])[0],
             "threshold": self.model.threshold,
             "brightness": judged.brightness,
             "sharpness": judged.sharpness,

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree, UInt, UInt8
 
 from rsnet import parallel
+from rsnet.inference import pyramid
 from rsnet.models import Architecture
 from rsnet.ops import resizing, tiles
 from rsnet.ops.fusion import stored
@@ -161,7 +162,7 @@ def _mapped(network: Network) -> Callable[[PyTree, PyTree], Array]:
     return parallel.map_locally(network)
 
 
-@functools.partial(jax.jit, static_argnames=("grid", "shape"))
+@functools.partial(jax.jit, static_argnames=("grid", "shape", "wide_only"))
 def join(
     results: list[TileResult],
     passes: int,
@@ -170,6 +171,7 @@ def join(
     region: UInt8[Array, "h w/8"] | None,
     size: Size,
     shape: Size,
+    wide_only: bool = False,
 ) -> Padded:
     """Blends the tiles' sums over `passes`, grows them back to the photo's size, and clears all outside its region."""
     total = results[0]
@@ -179,6 +181,7 @@ def join(
         for window, (down, across), result in zip(grid.windows, weights, results, strict=True):
             blended = total[window] + result * down[:, None, None] * across[:, None]
             total = jax.lax.dynamic_update_slice(total, blended, (window[0].start, window[1].start, 0))
+    total = pyramid.keep_wide(total) if wide_only else total
     total = total if to_native is None else resizing.resample(total, *to_native)
     return jnp.minimum(jnp.moveaxis(total, 2, 0) / passes, 1) * preprocessing.unpack_region(region, size, shape)
 

@@ -115,7 +115,9 @@ def run_training(
         if not spec.architecture.is_built_in and spec.architecture.name != config.model.name:
             raise RsnetError(f"{workdir.run} names the network {spec.architecture.name}, but the config does not")
         seen = provenance.seen_images(described, run["inherited"])
-        untrained = Model(spec, [], run["config"], flips=config.eval.flips, seen=seen, meaning=run.get("meaning"))
+        untrained = Model(
+            spec, [], run["config"], 0.5, config.eval.flips, seen, run.get("meaning"), config.eval.pyramid
+        )
         step = SegmentationStep.from_config(spec.architecture, config)
         pipeline = _make_pipeline(config, dataset, split, spec, step)
 

@@ -11,6 +11,9 @@ from rsnet.models.fused import winograd
 from rsnet.models.fused.winograd import Kernel
 from rsnet.models.layers import CHANNELS_LAST, FeatureMap
 
+# In prediction, Winograd's transforms pay from so many channels, and its longer compiling from so many products.
+_WINOGRAD_CHANNELS, _WINOGRAD_PRODUCTS = 48, 10**8
+
 
 def _direct(x: FeatureMap, kernel: Kernel) -> FeatureMap:
     """XLA's own convolution. A narrow layer computes several neighbouring pixels as the channels of one wide pixel."""
@@ -60,7 +63,12 @@ def _for_training(inputs: list[FeatureMap], kernels: list[Kernel]) -> FeatureMap
 
 @jax.custom_vjp
 def convolve(inputs: list[FeatureMap], kernels: list[Kernel]) -> FeatureMap:
-    """The sum of each input's 1×1 or 3×3 convolution with its kernel. Other forms pay only under `jax.grad`."""
+    """The sum of each input's 1×1 or 3×3 convolution with its kernel. Under `jax.grad`, other forms pay sooner."""
+    x, kernel = inputs[0], kernels[0]
+    # An export's symbolic sizes are no whole numbers, and it needs the plain form.
+    is_large = isinstance(x.size, int) and x.size * kernel.shape[3] >= _WINOGRAD_PRODUCTS
+    if is_large and min(kernel.shape[2:]) >= _WINOGRAD_CHANNELS and winograd.suits(x, kernel):
+        return winograd.convolve(inputs, kernels)
     return functools.reduce(jnp.add, map(_direct, inputs, kernels))
 
 
