@@ -36,6 +36,8 @@ def get_config() -> ConfigDict:
     # How photos are standardised: local, spread, brightness or fixed. auto is fixed for a pretrained encoder, and
     # otherwise local for 8-bit photos and spread for 16-bit.
     inputs.contrast = "auto"
+    inputs.labels = "area"  # How labels shrink: by the area covered, to the nearest pixel, or if any pixel is set.
+    inputs.grow_back = "probability"  # What grows back to native size: the probability, linearly, or the mask.
 
     config.model = model = ConfigDict()
     # unet; attention, a residual UNet with gated skips; sides, which fuses side outputs; resnet, a UNet on ResNet-18's
@@ -67,6 +69,7 @@ def get_config() -> ConfigDict:
 
     config.train = train = ConfigDict()
     train.steps = 4000
+    train.epochs = 0  # If set, the steps are as many as it takes to draw so many crops of each image, on average.
     train.batch = 8  # Over all devices.
     train.crop = 128  # Side, in pixels after resizing (in auto mode, after folding). 0 trains on whole images.
     train.learning_rate = 4e-3  # The peak: a linear warm-up, then a cosine to zero.

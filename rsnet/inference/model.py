@@ -54,7 +54,7 @@ class _Job(Generic[T]):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Model:
-    """A trained segmenter, from `rsnet.load_model`. Use `dataclasses.replace` to change `threshold`, `flips` or `pyramid`.
+    """A trained segmenter, from `rsnet.load_model`. Use `dataclasses.replace` to change its settings.
 
     Attributes:
         spec: The network, its preprocessing and its classes.
@@ -221,5 +221,6 @@ class Model:
 
     def _join(self, picture: _Picture) -> Padded:
         (pixels, size, region, *_), _, working, is_coarse, results = picture
-        grid, to_native = tiled.grid_for(working), preprocessing.taps_between(working, size)
+        make_taps = preprocessing.GROW_BACK_TAPS[self.spec.preprocessing.grow_back]
+        grid, to_native = tiled.grid_for(working), preprocessing.taps_between(working, size, make_taps)
         return tiled.join(results, self._runner.passes, grid, to_native, region, size, np.shape(pixels)[:2], is_coarse)

@@ -57,7 +57,7 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     probability = _mean_probability(translator, model, _standardise(translator, pixels, inside, settings))
     probability = g("Slice", probability, [0, 0], working, _SIDES)
     if scaled is not None and not settings.blur:
-        probability = _resize(g, probability, native)
+        probability = _resize(g, probability, native, settings.grow_back == "mask")
     channels_last = g.transpose(g("Mul", probability, region), _TO_CHANNELS_LAST)
     probability = g("Squeeze", channels_last, [0, 3] if classes == 1 else [0], name="probability")
     g("GreaterOrEqual", probability, model.threshold, name="mask")
@@ -154,8 +154,10 @@ def _scaled_size(g: Graph, native: str, region: str, settings: Preprocessing) ->
     return g.cast(g("Max", g("Round", g("Mul", g.cast(native, np.float32), scale)), 1.0), np.int64)
 
 
-def _resize(g: Graph, values: str, size: str) -> str:
+def _resize(g: Graph, values: str, size: str, nearest: bool = False) -> str:
     sizes = g("Concat", g("Shape", values, end=2), size, axis=0)
+    if nearest:
+        return g("Resize", values, "", "", sizes, mode="nearest", nearest_mode="round_prefer_ceil")
     return g("Resize", values, "", "", sizes, mode="linear", antialias=1, exclude_outside=1)
 
 

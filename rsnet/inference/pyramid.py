@@ -15,7 +15,7 @@ _SMALLEST_SIDE = 400  # No photo is shrunk until its longer side is under this.
 _STEP = 4  # Between levels. The network copes with that range of widths by itself.
 _WIDE = 5  # In a coarse level's own pixels.
 _LINES = 48
-# Second differences over two gaps, one twice the other, have the ratio 1/4 in a smooth photo and about 1 in a sharp one.
+# Second differences over two gaps, one twice the other, have the ratio 1/4 in a smooth photo and up to 1 if sharp.
 _SHARP_FROM = 0.4
 _NOISE = 1.0  # In levels of 255. So much detail comes from rounding and compression alone.
 

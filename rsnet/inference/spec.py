@@ -8,7 +8,7 @@ from typing import Any
 
 from rsnet.errors import RsnetError
 from rsnet.models import Architecture
-from rsnet.pipeline.preprocessing import CONTRASTS, Preprocessing
+from rsnet.pipeline.preprocessing import CONTRASTS, GROW_BACK_TAPS, LABEL_TAPS, Preprocessing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,8 @@ class ModelSpec:
         if max(len(set(spec.classes)), 1) != architecture.num_classes or inputs.channels != architecture.channels:
             raise RsnetError("the design's classes or channels are not its network's")
         is_sized = inputs.scale > 0 and len(inputs.size) in (0, 2) and 0 not in inputs.size
-        if not is_sized or inputs.bits not in (8, 16) or inputs.contrast not in CONTRASTS:
+        is_known = inputs.contrast in CONTRASTS and inputs.labels in LABEL_TAPS and inputs.grow_back in GROW_BACK_TAPS
+        if not is_sized or not is_known or inputs.bits not in (8, 16):
             raise RsnetError(f"the design's preprocessing is not valid: {inputs}")
         return spec
 

@@ -41,6 +41,15 @@ def linear_taps(source: int, target: int, padded: int | None = None) -> Taps:
     )
 
 
+def nearest_taps(source: int, target: int, padded: int | None = None) -> Taps:
+    """Like `linear_taps`, but each output is the input that its centre lies in."""
+    index, margins = (
+        (2 * np.arange(target)[None] + 1) * source // (2 * target),
+        ((0, 0), (0, (padded or target) - target)),
+    )
+    return Taps(np.pad(index, margins).astype(np.int32), np.pad(np.ones(index.shape, np.float32), margins))
+
+
 def covering_taps(source: int, target: int, padded: int | None = None) -> Taps:
     """Like `linear_taps`, but each output adds up the inputs whose centres it covers, or takes the nearest one.
 

@@ -114,26 +114,26 @@ def pack_example(
     )
     labels = jnp.asarray(tiles.pad_to_bucket(np.moveaxis(example.labels, 0, 2)))
     ignored = None if example.ignored is None else tiles.pad_to_bucket(example.ignored)
+    working = upload.size if settings.blur else scaled
+    label_taps = preprocessing.taps_between(upload.size, working, preprocessing.LABEL_TAPS[settings.labels])
     marks = covering = None
     if with_marks:
-        marks = find_marks(labels)
-        covering = preprocessing.taps_between(
-            upload.size, upload.size if settings.blur else scaled, resizing.covering_taps
-        )
-    return _pack(upload, labels, ignored, marks, covering, settings.contrast)
+        marks, covering = find_marks(labels), preprocessing.taps_between(upload.size, working, resizing.covering_taps)
+    return _pack(upload, labels, label_taps, ignored, marks, covering, settings.contrast)
 
 
 @functools.partial(jax.jit, static_argnames="contrast")
 def _pack(
     photo: Upload,
     labels: Bool[Array, "h w classes"],
+    label_taps: BothTaps | None,
     ignored: Bool[Array, "h w"] | None,
     marks: tuple[Array, Array] | None,
     covering: BothTaps | None,
     contrast: str,
 ) -> tuple[Words, Statistics]:
     pixels, inside, statistics = preprocessing.prepare(photo, contrast)
-    codes = jnp.round(preprocessing.share(labels, photo.to_working) * float(_FULL)).astype(jnp.uint8)
+    codes = jnp.round(jnp.minimum(preprocessing.share(labels, label_taps), 1) * float(_FULL)).astype(jnp.uint8)
     if ignored is not None:
         is_ignored = preprocessing.share(ignored, photo.to_working) > 1 - preprocessing.INSIDE_FROM
         codes = jnp.where(is_ignored[..., None], jnp.uint8(_IGNORED), codes)

@@ -26,6 +26,10 @@ WHITE = 255
 FIXED_MEAN, FIXED_UNIT = 0.45 * WHITE, 0.225 * WHITE  # ImageNet's mean and spread, which pretrained encoders expect.
 # Pixels are compared with their local mean, with the photo's spread or brightness, or with fixed levels.
 CONTRASTS = ("local", "spread", "brightness", "fixed")
+# A shrunken label's pixel is the share of it that is covered, the value at its centre, or set if any part of it is.
+LABEL_TAPS = {"area": resizing.linear_taps, "nearest": resizing.nearest_taps, "any": resizing.covering_taps}
+# Repeating a probability's pixels gives the mask that repeating the mask's would, at every threshold.
+GROW_BACK_TAPS = {"probability": resizing.linear_taps, "mask": resizing.nearest_taps}
 _BANDS = 16
 Size = tuple[int, int]
 BothTaps = tuple[resizing.Taps, resizing.Taps]
@@ -45,6 +49,8 @@ class Preprocessing:
     channels: int = 3
     bits: int = 8
     max_diameter: int = 0  # A field of view from `diameter` up to this wide keeps its size.
+    labels: str = "area"  # A key of `LABEL_TAPS`.
+    grow_back: str = "probability"  # A key of `GROW_BACK_TAPS`.
 
     def scales(self, native: Size, diameter: int) -> tuple[float, float]:
         """The factors for the height and the width of a photo, given its size and its field of view's diameter."""

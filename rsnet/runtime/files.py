@@ -21,13 +21,13 @@ from rsnet.errors import RsnetError, raise_all
 PathLike = str | os.PathLike[str]
 # The version that each stored format is written in. Raise one when older releases could misread the new content.
 VERSIONS = {
-    "bundle": 2,
+    "bundle": 3,
     "checkpoint": 2,
     "grower": 2,
     "manifest": 1,
     "onnx": 1,
     "result": 2,
-    "run": 2,
+    "run": 3,
     "scores": 2,
     "split": 2,
 }

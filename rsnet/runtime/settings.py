@@ -52,6 +52,8 @@ _RULES: dict[str, Rule] = {
     "data.cache_gb": _within(0.001),
     "input.mode": _one_of("native", "resize", "blur", "fold", "auto"),
     "input.contrast": _one_of("auto", "local", "spread", "brightness", "fixed"),
+    "input.labels": _one_of("area", "nearest", "any"),
+    "input.grow_back": _one_of("probability", "mask"),
     "input.scale": _within(0.01, 4),
     "input.size": (lambda size: len(size) in (0, 2) and _are_counts(size), "(height, width) or ()"),
     "input.fold": _one_of(2, 4, 8),
@@ -172,6 +174,7 @@ def differences(stored: Mapping[str, Any], config: ConfigDict) -> list[str]:
     before, after = ({name: _plain(value) for name, value in flatten(own).items()} for own in (stored, config))
     own_keys = {name for name, value in [*before.items(), *after.items()] if _OPEN_SECTION.match(name) and value != {}}
     shared = {name for name in before.keys() & after.keys() if not _OPEN_SECTION.match(name)}
+    shared -= {"train.steps"} if after.get("train.epochs") else set()  # They then follow from the data.
     return [
         f"{name} was {before.get(name)!r}, now {after.get(name)!r}"
         for name in sorted((shared | own_keys) - _FREE_TO_CHANGE)

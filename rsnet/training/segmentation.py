@@ -1,7 +1,9 @@
 """Trains a segmenter."""
 
+import copy
 import dataclasses
 import logging
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -101,6 +103,9 @@ def run_training(
     """Trains with a checked config, and returns the best model and the last checkpoint."""
     compile_cache.enable()
     _check_labels(dataset, split)
+    if config.train.epochs:
+        config = copy.deepcopy(config)
+        config.train.steps = math.ceil(config.train.epochs * len(split.train) / config.train.batch)
     parent = _load_parent(config)
     spec = specs.make_spec(config, dataset, split.train, parent.spec if parent else None)
     spec.architecture.check_crop(_crop_side(config, spec))

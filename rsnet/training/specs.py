@@ -67,9 +67,8 @@ def make_spec(
     contrast = inputs.contrast
     if contrast == "auto":  # 16-bit values often fill only a narrow range, where local contrast would be nearly flat.
         contrast = "spread" if dataset.bits != 8 else "fixed" if config.train.init_encoder else "local"
-    preprocessing = Preprocessing(
-        scale, inputs.size, inputs.diameter, inputs.mode == "blur", contrast=contrast, max_diameter=inputs.max_diameter
-    )
+    given = {name: inputs[name] for name in ("size", "diameter", "max_diameter", "labels", "grow_back")}
+    preprocessing = Preprocessing(scale, blur=inputs.mode == "blur", contrast=contrast, **given)
     if parent is None:
         architecture = _make_architecture(config, fold, classes, channels)
     else:
