@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 from etils import epath
-from jaxtyping import ArrayLike, PyTree
+from jaxtyping import ArrayLike, Float, PyTree
 
 from cracks.gan.step import Networks
 from cracks.growth.thicken import METHODS
@@ -30,11 +30,19 @@ _PIXELS_PER_LENGTH = 0.9  # A diagonal line has fewer pixels than its length. Th
 
 @dataclasses.dataclass(frozen=True)
 class Grower:
-    """A trained CrackForward model. Get one from `cracks.load_grower`."""
+    """A trained CrackForward model. Get one from `cracks.load_grower`.
+
+    Attributes:
+        config: The config that it was trained with.
+        variables: The generator's and the renderer's weights.
+        stages: The training cracks' severities, and their stages.
+        styles: For each training crack, its half-thickness, darkness, light and debris.
+    """
 
     config: Mapping[str, Any]
     variables: PyTree
     stages: Stages
+    styles: Float[np.ndarray, "cracks 4"] = dataclasses.field(default_factory=lambda: np.zeros((0, 4)))
 
     def grow(
         self,
@@ -103,7 +111,7 @@ class Grower:
         drawn, key = random.uniform(), jax.random.key(random.integers(2**31))
         start = stage - 1 if any(sizes) else stages.stage(source)
         regions = read(surface, "surface"), read(ignored, "ignored")
-        history = History(self.networks, self._on_device, pixels, label, source, start, key, *regions)
+        history = History(self.networks, self._on_device, self.styles, pixels, label, source, start, key, *regions)
         if source.saturation and any(sizes):
             target = _sized_target(source, label.shape, *sizes)
             if target != source:
@@ -133,8 +141,11 @@ class Grower:
 
     def save(self, path: files.PathLike, half: bool = False) -> None:
         """Writes one file that `load_grower` reads. `half` stores its kernels as float16."""
-        header = {"config": self.config, "stages": self.stages.cracks.tolist(), "pixels": self.stages.pixels}
-        bundle.write_weights(epath.Path(path), "grower", header, self.variables, half)
+        bundle.write_weights(epath.Path(path), "grower", {"config": self.config} | self.fitted(), self.variables, half)
+
+    def fitted(self) -> dict[str, Any]:
+        """What was measured of the training cracks, as JSON."""
+        return {"stages": self.stages.cracks.tolist(), "pixels": self.stages.pixels, "styles": self.styles.tolist()}
 
 
 def in_pixels(width: str | float | None, length: str | float | None, pixel_size: str | None) -> list[float]:
@@ -178,5 +189,6 @@ def load_grower(source: files.PathLike | Grower | None = None) -> Grower:
         variables = checkpoint.best
     else:
         header, variables = bundle.read_weights(workdir.root, "grower")
-    # Version 1 did not store the size of its photos.
-    return Grower(header["config"], variables, Stages(np.array(header["stages"]), header.get("pixels", Stages.pixels)))
+    # Version 1 stored neither the size of its photos nor their cracks' styles.
+    stages = Stages(np.array(header["stages"]), header.get("pixels", Stages.pixels))
+    return Grower(header["config"], variables, stages, np.reshape(header.get("styles", []), (-1, 4)))

@@ -53,6 +53,7 @@ class History:
 
     networks: Networks
     variables: PyTree
+    styles: Float[np.ndarray, "cracks 4"]
     photo: Photo
     source_mask: Mask
     source: Severity
@@ -84,8 +85,11 @@ class History:
         (step, share), mask = self._locate(stage), self.mask_at(stage)
         target = Severity(*(a + share * (b - a) for a, b in zip(step.source, step.target, strict=True)))
         achieved, masks = measure_severity(mask), (self.source_mask, mask, self._allowed)
-        halves = self.source.half_thickness, achieved.half_thickness
-        photo = paint_photo(self.networks, self.variables, self.key, self.photo, *masks, halves)
+        model, halves = (
+            (self.networks, self.variables, self.styles),
+            (self.source.half_thickness, achieved.half_thickness),
+        )
+        photo = paint_photo(*model, self.key, self.photo, *masks, halves)
         return Grown(photo, mask, "grown", self.source, target, achieved)
 
     def _locate(self, stage: float) -> tuple[Step, float]:

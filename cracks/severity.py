@@ -94,12 +94,16 @@ class Stages:
         later = self.members(stage)
         later = later[later[:, 0].argsort()]
         sizes = np.vstack([self.members(stage - 1), source])[:, None, 1:]
-        excess = np.maximum(np.log(sizes / later[:, 1:]), 0).sum(axis=2)
-        odds, scale = np.exp(-np.minimum(excess / _SLACK, 80)), np.ones(len(later))
+        shortfall = np.maximum(np.log(sizes / later[:, 1:]), 0).sum(axis=2)
+        odds, scale = np.exp(-np.minimum(shortfall / _SLACK, 80)), np.ones(len(later))
         for _ in range(_SCALINGS):
             scale = 1 / (odds[:-1].T @ (1 / (odds[:-1] @ scale)))
         chances = (odds[-1] * scale).cumsum()
-        return Severity(*map(float, later[np.searchsorted(chances, quantile * chances[-1])]))
+        saturation, half_thickness, length = map(float, later[np.searchsorted(chances, quantile * chances[-1])])
+        # A source that is too long all the same cannot have both the area and the width, and misses each as much.
+        excess = max(source.length / length, 1)
+        half_thickness, ratio = max(half_thickness / excess**0.5, source.half_thickness), saturation / half_thickness
+        return Severity(ratio * half_thickness * excess, half_thickness, length * excess)
 
 
 def typical_pixels(dataset: Dataset, indices: Sequence[int]) -> int:

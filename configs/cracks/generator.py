@@ -16,7 +16,7 @@ def get_config() -> ConfigDict:
     config.data = {name: shared.data[name] for name in fields}
     unused = ("epochs", "init_input", "init_encoder", "sync_batch_norm")
     config.train = {name: value for name, value in shared.train.items() if name not in unused}
-    config.train.update(steps=3500, batch=8, crop=112, learning_rate=5e-4, warmup=0.02, weight_decay=0.0)
+    config.train.update(steps=2800, batch=8, crop=112, learning_rate=5e-4, warmup=0.02, weight_decay=0.0)
     config.train.update(validations=4, log_every=100)  # Each validation draws a sample sheet.
 
     config.model = model = ConfigDict()
@@ -27,7 +27,7 @@ def get_config() -> ConfigDict:
 
     config.loss = loss = ConfigDict()  # Beside the LSGAN losses, whose weight is 1.
     loss.saturation = 3.0
-    loss.thickness = 6.0  # Its mean and its spread along the crack.
+    loss.thickness = 6.0  # Its mean, its spread along the crack, and the roughness of the outline.
     loss.coverage = 0.2  # Of the lengthened skeleton.
     loss.containment = 0.2  # Of the source.
     loss.paired = 2.0  # Dice of stage 1 against a real mask, grown from its thinned self.

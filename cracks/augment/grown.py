@@ -10,7 +10,8 @@ from cracks.gan.step import Networks
 from cracks.grower import Grower
 from cracks.growth.surface import find_surface
 from cracks.growth.thicken import lengthen, thicken
-from cracks.render.painting import look_of_grown, paint
+from cracks.render import looks
+from cracks.render.painting import paint
 from cracks.severity import STAGES, Severity, Stages, severity_of
 from rsnet import ops
 from rsnet.ops.tiles import round_up
@@ -24,6 +25,7 @@ class CropGrower:
     """An `augment.Editor`. A crop with no crack, or with one as thick as every target, stays as it is."""
 
     variables: PyTree
+    styles: Float[Array, "cracks 4"]
     targets: Float[Array, "n 3"]  # Severities to grow to.
     lengthening: Float[Array, ""]  # How much longer than a mild crack they are, on average.
     networks: Networks = flax.struct.field(pytree_node=False)
@@ -37,10 +39,19 @@ class CropGrower:
         later = np.concatenate([stages.members(stage) for stage in STAGES[1:]]).astype(np.float32)
         later = np.resize(later, (round_up(len(later), 1024), 3))  # Few shapes, so that runs share compiled code.
         lengthening = np.maximum(later[:, 2].mean() / stages.members(STAGES[0])[:, 2].mean() - 1, 0, dtype=np.float32)
-        return cls(grower.variables, later, lengthening, grower.networks, method, share, contrast)  # type: ignore[arg-type]
+        return cls(
+            grower.variables,
+            grower.styles.astype(np.float32),
+            later,
+            lengthening,
+            grower.networks,
+            method,
+            share,
+            contrast,
+        )  # type: ignore[arg-type]
 
     def __call__(self, key: PRNGKeyArray, crop: Crop, moments: Float[Array, "2 3"], magnification: Array) -> Crop:
-        target_key, length_key, walk_key, shape_key, paint_key = jax.random.split(key, 5)
+        target_key, length_key, walk_key, shape_key, look_key, paint_key = jax.random.split(key, 6)
         mask, inside = crop.label[..., 0] > 0.5, crop.valid[..., 0] > 0.5
         size = jnp.array(mask.shape)
         source = Severity(*(jnp.maximum(value, 1e-6) for value in severity_of(mask, inside)))
@@ -56,7 +67,7 @@ class CropGrower:
         crack = lengthen(self.method, walk_key, mask, surface, size, source, target)
         grown = ops.connected_to(mask, thicken(*shared, self.method, shape_key, crack, surface, source, target) > 0)
         halves = source.half_thickness / magnification, drawn.half_thickness
-        look = look_of_grown(photo, moments[0], mask, halves)
+        look = looks.widen(look_key, looks.measure(photo, moments[0], mask), moments[0], self.styles, *halves)
         pixels = paint(*shared, paint_key, photo, moments[0], mask, grown, surface, look)
         image = (pixels - moments[0]) / moments[1]
 

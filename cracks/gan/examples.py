@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from cracks.gan import generator, renderer
 from cracks.gan.generator import Growth
+from cracks.gan.layers import blur
 from cracks.growth import discs, tips, walk
 from cracks.growth.discs import Plane, distance_to
 from rsnet import ops, parallel
@@ -36,15 +37,17 @@ def _example(key: PRNGKeyArray, crop: Crop, partner: Crop) -> Example:
     image, mask, inside = crop.image.astype(jnp.float32), crop.label[..., 0] > 0.5, crop.valid[..., 0] > 0.5
     target, skeleton = crop_statistics(mask, inside), tips.backbone(mask)
     thinning, extension, partly = jax.random.uniform(share_key, (3,))
-    kept = _half_plane(cut_key, mask.shape)
 
     # A thinner real crack is translated to this one's stage. Failing that, this one is thinned and shortened.
     other, other_inside = partner.label[..., 0] > 0.5, partner.valid[..., 0] > 0.5
     other_skeleton, other_statistics = tips.backbone(other), crop_statistics(other, other_inside)
     is_paired = (other_statistics[0] > 0.8 * target[0]) | ~other.any()
-    # The thinned crack is widest where the real one is, which teaches that a crack opens most where it is widest.
-    radius = jnp.maximum(distance_to(~mask & inside) * (0.15 + 0.5 * thinning), 0.5)
-    thinned = mask & kept & jnp.greater(*discs.cover(skeleton, radius))
+    # The thinned crack lacks the real one's narrowest stretches, which teaches that new ones are narrow and that a
+    # crack opens most where it is widest.
+    depth = distance_to(~mask & inside)
+    total, length = (blur(skeleton * part, 15, has_channels=False) for part in (depth, 1.0))
+    older = skeleton & (total > (0.4 + 0.6 * extension) * target[0] * length)
+    thinned = mask & jnp.greater(*discs.cover(older, jnp.maximum(depth * (0.2 + 0.5 * thinning), 0.5)))
     gap, size = 0.6 * extension * other_skeleton.sum(), jnp.array(mask.shape)
     paths = walk.draw(walk.walk(walk_key, other, size, gap, other_statistics[0]), mask.shape) > 0
     source = jnp.where(is_paired, thinned, other & inside)
@@ -52,7 +55,7 @@ def _example(key: PRNGKeyArray, crop: Crop, partner: Crop) -> Example:
     before = jnp.where(is_paired, crop_statistics(thinned, inside), other_statistics)
     growth = generator.describe(noise_key, source, lengthened, before[:2], target[:2])
 
-    repaint, look = kept | (partly < 0.8), renderer.look_of(image, mask)
+    repaint, look = _half_plane(cut_key, mask.shape) | (partly < 0.8), renderer.look_of(image, mask)
     canvas = renderer.make_canvas(canvas_key, image, mask, mask, repaint, inside, look)
     return Example(growth, is_paired, target[2], canvas, image, inside.astype(jnp.float32))
 

@@ -11,6 +11,7 @@ from jaxtyping import Array
 from cracks.gan.examples import Example, crop_statistics
 from cracks.gan.generator import Outline, mean_on
 from cracks.gan.layers import Maps, blur
+from cracks.gan.renderer import FLOOR_DEPTH
 from rsnet import parallel
 
 _EMPTY_PATCH_WEIGHT = 0.02
@@ -68,6 +69,17 @@ def feature_loss(fake: Verdict, real: Verdict) -> Array:
     return jnp.mean(jnp.stack([_weighted_mean(jnp.abs(gap)) for gap in gaps]))
 
 
+def _roughness(mask: Array) -> Array:
+    """The logarithm of the outline's length over that of the smoothed outline."""
+
+    def outline(plane: Array) -> Array:
+        down, across = jnp.diff(plane, axis=1)[:, :, 1:], jnp.diff(plane, axis=2)[:, 1:]
+        return (jnp.sqrt(down**2 + across**2 + 1e-4) - 1e-2).sum(axis=(1, 2)) + 1
+
+    near = blur(mask, 3, has_channels=False)
+    return jnp.log(outline(near) / outline(hardened(6 * (blur(near, 5, has_channels=False) - 0.5))))
+
+
 def shape_losses(batch: Example, coarse: Outline, fine: Outline, mask: Array) -> dict[str, Array]:
     """The losses on the generator's hardened `mask`, by the names of their weights in the config."""
     growth, target = batch.growth, batch.growth.target_statistics
@@ -81,12 +93,14 @@ def shape_losses(batch: Example, coarse: Outline, fine: Outline, mask: Array) ->
     spread = _straight_through(found[:, 2], jnp.sqrt(jnp.maximum(square / mean**2 - 1, 1e-3))) - batch.spread
     area = jnp.log((mask.sum(axis=(1, 2)) + 1) / (length * target[:, 1] + 1))
 
+    rough = _roughness(mask) - _roughness(batch.canvas.mask)
+
     left_out = jax.nn.relu(0.5 - fine.margin)
     sketch, real = jax.nn.sigmoid(coarse.margin) * batch.inside, batch.canvas.mask
     dice = (2 * (sketch * real).sum(axis=(1, 2)) + 1) / ((sketch + real).sum(axis=(1, 2)) + 1)
     is_long = length > 2 * target[:, 1]  # A stub's statistics are those of its round ends.
     return {
-        "thickness": _weighted_mean(thickness**2 + 0.3 * spread**2, is_long),
+        "thickness": _weighted_mean(thickness**2 + 0.5 * spread**2 + jnp.minimum(rough**2, 0.02), is_long),
         "saturation": _weighted_mean(area**2, is_long),
         "coverage": _weighted_mean(left_out, skeleton),
         "containment": _weighted_mean(left_out, growth.source),
@@ -97,11 +111,11 @@ def shape_losses(batch: Example, coarse: Outline, fine: Outline, mask: Array) ->
 def photo_loss(batch: Example, image: Maps) -> Array:
     """The error in what can be predicted, and in the strength of what cannot.
 
-    The pixels teach the crack's profile: how soft its edges are, how it darkens inwards and which wall is lit. Debris
-    has no right place, and a loss on pixels alone would smooth it away, so each band of detail must also be as strong
-    as the real crack's.
+    The pixels at the edges teach how soft those are. Debris has no right place, and a loss on pixels would smooth it
+    away, so only the floor's mean counts, and each band of detail must be as strong as the real crack's.
     """
-    hole, floor = batch.canvas.hole[..., None], batch.canvas.depth[..., None]
+    hole = batch.canvas.hole[..., None]
+    floor = hole * (batch.canvas.depth[..., None] > FLOOR_DEPTH)
 
     def bands(colours: Maps) -> list[Maps]:
         grey = colours.mean(axis=3)
@@ -111,6 +125,12 @@ def photo_loss(batch: Example, image: Maps) -> Array:
     gaps = [
         _weighted_mean(jnp.abs(_log_strength(fake, where) - _log_strength(real, where)), where.mean(axis=(1, 2)))
         for fake, real in zip(bands(image), bands(batch.image), strict=True)
-        for where in (hole * (floor < 0.6), hole * (floor > 0.6))  # The edges, and what lies over 2 pixels inside.
+        for where in (hole - floor, floor)
     ]
-    return _weighted_mean(jnp.abs(blur(image - batch.image, 3)), hole) + jnp.mean(jnp.stack(gaps))
+    error = image - batch.image
+    floor_error = (error * floor).sum(axis=(1, 2)) / (floor.sum(axis=(1, 2)) + 1e-3)
+    edges, floors = (
+        _weighted_mean(jnp.abs(blur(error, 3)), hole - floor),
+        _weighted_mean(jnp.abs(floor_error), floor.mean(axis=(1, 2))),
+    )
+    return (edges + floors) / 2 + jnp.mean(jnp.stack(gaps))

@@ -11,44 +11,49 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from cracks.gan.generator import smooth_noise
 from cracks.gan.layers import FilmUNet, blur
+from cracks.gan.noise import facets
 from cracks.growth.discs import Plane, distance_to
 
 Colours = Float[Array, "*batch h w 3"]
 RIM = 2  # A crack darkens this many pixels beyond its label.
 DEVIATION = 48.0  # Fixed, because a photo's own depends on how large its crack is.
+FLOOR_DEPTH = 0.6  # Of `Canvas.depth`. Deeper pixels, which lie over two from the edge, are the crack's floor.
 _DONORS = 3  # How many random shifts of the photo are tried, to find sound surface that lends a pixel its texture.
 
 
 class Look(NamedTuple):
-    """What a new crack takes over from the one that is already in the photo."""
+    """What sets one crack's appearance apart from another's."""
 
     colour: Float[Array, " 3"]
     light: Float[Array, " 2"]  # How much brighter a wall is if it faces down, or to the right.
+    debris: Float[Array, ""]  # The contrast of what lies on its floor.
 
 
 class Canvas(NamedTuple):
-    """The renderer's input for one photo. Only `colour` and `light` tell anything of what lay in the hole."""
+    """The renderer's input for one photo. Only `colour` and `relief` tell anything of what lay in the hole."""
 
     context: Colours  # The photo, with zeros in the hole.
     hole: Plane
     mask: Plane
     depth: Plane  # Grows with the distance from the crack's edge.
-    light: Plane  # How much each pixel's wall faces the light.
+    relief: Plane  # How much brighter the light on its walls and its debris make each pixel.
     texture: Float[Array, "*batch h w 6"]  # Fine grain, then coarse.
     noise: Float[Array, "*batch h w 2"]
     colour: Float[Array, "*batch 3"]
 
 
 def look_of(image: Float[Array, "h w 3"], mask: Bool[Array, "h w"]) -> Look:
-    """A crack's colour, and the side from which it is lit."""
+    """A crack's colour, the side from which it is lit, and how uneven its floor is."""
     grey = image.mean(axis=2)
     # The lighter half of its pixels are mixed with the surface, more so in a thin crack.
     core = mask & (grey <= (grey * mask).sum() / jnp.maximum(mask.sum(), 1) + 1e-3)
     colour = (image * core[..., None]).sum(axis=(0, 1)) / jnp.maximum(core.sum(), 1)
-    facing = _facing(_depth(mask, ~mask))
-    return Look(colour, (facing * grey).sum(axis=(1, 2)) / ((facing**2).sum(axis=(1, 2)) + 20))
+    depth = _depth(mask, ~mask)
+    facing, floor = _facing(depth) * mask, 1.0 * (depth > FLOOR_DEPTH)
+    light = (facing * (grey - colour.mean())).sum(axis=(1, 2)) / ((facing**2).sum(axis=(1, 2)) + 20)
+    around = blur(grey * floor, 11, has_channels=False) / (blur(floor, 11, has_channels=False) + 1e-6)
+    return Look(colour, light, (jnp.abs(grey - around) * floor).sum() / (floor.sum() + 20))
 
 
 def _depth(mask: Bool[Array, "h w"], surface: Bool[Array, "h w"]) -> Float[Array, "h w"]:
@@ -96,9 +101,17 @@ def make_canvas(
     lent = [layer.reshape(-1, 3)[donor] * has_donor[..., None] for layer in (image, smooth, broad)]
     texture = jnp.concatenate([lent[0] - lent[1], lent[1] - lent[2]], axis=2)
     depth = _depth(mask, ~mask & inside)
-    light, noise = jnp.tensordot(look.light, _facing(depth), 1), smooth_noise(noise_key, mask.shape, (16, 5))
+    broad_noise, middle, fine = facets(noise_key, mask.shape, [19, 7, 3.2])
+    # A wall that faces the light is lit up to the ragged edge of a shadow, and debris shows best there.
+    strength = jnp.linalg.norm(look.light) + 1e-6
+    lit = jnp.clip(
+        0.5 + 1.5 * jnp.tensordot(look.light / strength, _facing(depth), 1) + 0.6 * broad_noise + 0.5 * middle, 0, 1
+    )
+    rubble = 0.5 * broad_noise + 0.8 * jnp.tanh(3 * middle) + 0.7 * fine
+    relief = mask * 2 * strength * lit + look.debris * (0.5 + lit) * rubble * jnp.clip(4 * depth - 1.5, 0, 1)
+    noise = jnp.stack([broad_noise, fine], axis=2)
     hole_plane, mask_plane = hole.astype(jnp.float32), mask.astype(jnp.float32)
-    return Canvas(image * ~hole[..., None], hole_plane, mask_plane, depth, light, texture, noise, look.colour)
+    return Canvas(image * ~hole[..., None], hole_plane, mask_plane, depth, relief, texture, noise, look.colour)
 
 
 class Renderer(nn.Module):
@@ -116,7 +129,9 @@ class Renderer(nn.Module):
     def __call__(self, canvas: Canvas) -> Colours:
         hole, flat = canvas.hole[..., None], canvas.mask[..., None] * canvas.colour[:, None, None]
         around = blur(canvas.context, 7) / jnp.maximum(blur(1 - hole, 7), 0.02)
-        sketch = canvas.context + hole * (jnp.where(canvas.mask[..., None] > 0, flat, around) + canvas.light[..., None])
+        sketch = canvas.context + hole * (
+            jnp.where(canvas.mask[..., None] > 0, flat, around) + canvas.relief[..., None]
+        )
         planes = jnp.stack([canvas.hole, canvas.mask, canvas.depth], axis=3)
         fine, coarse = jnp.split(canvas.texture, 2, axis=3)
         x = jnp.concatenate([sketch / 2, fine[..., 1:2], coarse[..., 1:2], canvas.noise, planes], axis=3)

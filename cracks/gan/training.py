@@ -15,7 +15,7 @@ from cracks.gan.layers import STRIDE
 from cracks.gan.renderer import DEVIATION
 from cracks.gan.step import GanStep, upgrade_state
 from cracks.grower import Grower, load_grower
-from cracks.render import sheets
+from cracks.render import looks, sheets
 from cracks.severity import STAGES, Stages, measure_set, training_indices, typical_pixels
 from rsnet import parallel
 from rsnet.data import images, provenance
@@ -35,7 +35,7 @@ from rsnet.training import loop, runs, specs
 log = logging.getLogger(__name__)
 DEFAULTS = "cracks/generator"
 _SHEET_ROWS = 4
-_DISCRIMINATOR_RATE = 2  # At the generators' rate, they learn too slowly to tell flat paint from a crack.
+_DISCRIMINATOR_RATE = 4  # At the generators' rate, they learn too slowly to tell flat paint from a crack.
 
 
 def train(
@@ -76,9 +76,11 @@ def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], w
     """Trains on the images at `indices`, with a checked config."""
     compile_cache.enable()
     severities = measure_set(dataset, indices)
-    untrained = Grower(config.to_dict(), {}, Stages.fit(severities, typical_pixels(dataset, indices)))
-    stage_of = dict(zip(indices, map(untrained.stages.stage, severities), strict=True))
+    stages = Stages.fit(severities, typical_pixels(dataset, indices))
+    stage_of = dict(zip(indices, map(stages.stage, severities), strict=True))
     cracked = [index for index in indices if stage_of[index]]
+    styles = np.array(files.map_all(lambda index: looks.style_of(dataset[index]), cracked))
+    untrained = Grower(config.to_dict(), {}, stages, np.column_stack([stages.cracks[:, 1], styles]))
     dtype, call = compute_dtype(config.train.precision), loop.steps_per_call(config.train)
     step = GanStep.from_config(config, dtype)
     spec = CropSpec(config.train.crop, STRIDE, Augmentation(flips=True, label_bias=1.0), "float32", call, DEVIATION)
@@ -100,8 +102,7 @@ def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], w
             images.write_image(workdir.samples / f"{number:06}.jpg", sheets.sample_sheet(grower, shown))
         return {}
 
-    record = {"kind": "crack generator", "stages": untrained.stages.cracks.tolist(), "pixels": untrained.stages.pixels}
-    record |= runs.describe_reading(dataset)
+    record = {"kind": "crack generator"} | untrained.fitted() | runs.describe_reading(dataset)
     described = provenance.describe_split(dataset, Split(list(indices), [], []))
     with runs.open_run(workdir, config, described, record):
         log.info("%d cracks; %s, %s", len(cracked), parallel.describe_devices(), dtype)

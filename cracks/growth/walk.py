@@ -17,7 +17,7 @@ TIPS, BRANCHES, STEPS = 16, 8, 256  # In a large photo, walks get more steps.
 _PULL = 0.15  # Toward the first heading, per step.
 _PERSISTENCE = 0.3  # Of the turning rate.
 _WIDEST_TURN = 1.3  # From the first heading, in radians, so that a walk never turns back on itself.
-_SLOW, _SLOW_SHARE = 8, 0.7  # How many times as long the wide bends are, and how strong.
+_SLOW, _SLOW_SHARE = 6, 1.1  # How many times as long the wide bends are, and how strong.
 _NOISE_PER_BEND = 1.6  # Makes walks as tortuous as DeepCrack's training skeletons.
 _BRANCH_DELAY = 120  # Steps that tips get ahead of each further branch.
 _SHORTEST_BRANCH = 20
@@ -61,8 +61,8 @@ def walk(
     headings, bends = tips.orient_all(skeleton, starts)
     turn = jax.random.uniform(turn_key, headings.shape, minval=-1)
     headings += is_branch * jnp.sign(turn) * (0.6 + 0.7 * jnp.abs(turn))
-    noise = _NOISE_PER_BEND * jnp.clip(bends[TIPS:].mean(), 0.05, 0.3) * 3**0.5
-    steps = max(STEPS, max(mask.shape) // (2 * _SLOW) * _SLOW)
+    noise = _NOISE_PER_BEND * jnp.clip(bends[TIPS:].mean(), 0.15, 0.3) * 3**0.5
+    steps = max(STEPS, max(mask.shape) // 2)
     kicks = noise * jax.random.uniform(noise_key, (TIPS + BRANCHES, steps), minval=-1)
     barred = jnp.zeros_like(crack) if surface is None else bits.pack(~surface) & ~crack
     points, is_open, is_new = jax.vmap(_wander, (None, None, None, 0, 0, 0))(
@@ -103,7 +103,7 @@ def _wander(
 ) -> tuple[Int[Array, "steps 2"], Bool[Array, " steps"], Bool[Array, " steps"]]:
     """One walker's whole path, which steps it could take, and which lie outside the crack."""
     # A crack winds at every scale. The same kicks, read backwards and slowly, give its wide bends.
-    slow = deviations(kicks[: -len(kicks) // _SLOW - 1 : -1]).repeat(_SLOW)
+    slow = deviations(kicks[::-1][: len(kicks) // _SLOW + 1]).repeat(_SLOW)[: len(kicks)]
     angles = heading + jnp.clip(deviations(kicks) + _SLOW_SHARE * slow, -_WIDEST_TURN, _WIDEST_TURN)
     down, across = jnp.cos(angles), jnp.sin(angles)
     # One pixel along the major axis per step, in fixed point so that rounding can never skip a pixel.

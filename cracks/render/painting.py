@@ -13,25 +13,6 @@ from cracks.growth.discs import distance_to
 _REPAINT_REACH = 12  # Old crack pixels this near to new ones are painted again, so that no seam runs inside.
 
 
-@jax.jit
-def look_of_grown(
-    pixels: Float[Array, "h w 3"],
-    mean: Float[Array, " 3"],
-    crack: Bool[Array, "h w"],
-    half_thicknesses: tuple[Array, Array],
-) -> renderer.Look:
-    """How a crack will look once its half-thickness has gone from the first value to the second.
-
-    `pixels` are from 0 to 255, and `mean` is the whole photo's. A hairline is pale only because it is blurred, so its
-    optical depth, the logarithm of its brightness as a share of the surface's, grows as it widens.
-    """
-    look, (before, after) = renderer.look_of((pixels - mean) / renderer.DEVIATION, crack), half_thicknesses
-    deepening = jnp.maximum((1 + 2 / before**2) / (1 + 2 / after**2), 1)
-    colour = look.colour * renderer.DEVIATION + mean
-    share = jnp.clip(colour.mean() / (mean.mean() + 1), 1e-3, 1)
-    return look._replace(colour=(colour * share ** (deepening - 1) - mean) / renderer.DEVIATION)
-
-
 @functools.partial(jax.jit, static_argnames="networks")
 def paint(
     networks: Networks,

@@ -3,23 +3,23 @@
 import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray, PyTree
-from PIL import Image, ImageStat
+from PIL import Image
 from scipy import ndimage
 
 from cracks import tiling
 from cracks.gan.step import Networks
-from cracks.render import painting
+from cracks.render import looks, painting
 from rsnet.data.images import Photo
 from rsnet.data.masks import Mask
 from rsnet.ops.tiles import bucket, pad_to_bucket
 
-_LOOK_SIDE = 1024  # The source crack's look is measured in a window of at most this side.
 _FLOOR = 8.0  # Added to both sides of a ratio of brightnesses, so that the noise in dark pixels is not magnified.
 
 
 def paint_photo(
     networks: Networks,
     variables: PyTree,
+    styles: Float[np.ndarray, "cracks 4"],
     key: PRNGKeyArray,
     photo: Photo,
     old: Mask,
@@ -29,11 +29,8 @@ def paint_photo(
 ) -> Photo:
     """The 8-bit RGB photo with the crack `new` in place of `old`. `half_thicknesses` are those two cracks'."""
     picture, factor = Image.fromarray(photo), tiling.shrinkage(half_thicknesses[1])
-    mean = np.array(ImageStat.Stat(picture).mean, np.float32)
-    centre = np.argwhere(old)[old.sum() // 2]
-    window = tuple(slice(start, start + _LOOK_SIDE) for start in np.maximum(centre - _LOOK_SIDE // 2, 0))
-    window = window if max(old.shape) > _LOOK_SIDE else np.s_[:, :]
-    look = painting.look_of_grown(_pad_photo(photo[window]), mean, pad_to_bucket(old[window]), half_thicknesses)
+    (look, mean), (look_key, key) = looks.measure_photo(photo, old), jax.random.split(key)
+    look = looks.widen(look_key, look, mean, styles, *half_thicknesses)
 
     small = np.asarray(picture.reduce(factor))
     small_old = tiling.shrink_mask(old, factor)
