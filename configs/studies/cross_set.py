@@ -8,7 +8,9 @@ The budget suits a CPU. docs/augmentation.md has the results.
 
 from ml_collections import ConfigDict
 from rsnet.configs import study
-from rsnet.configs.cracks import grown
+from rsnet.configs.cracks import general, grown
+
+_EXTRAS = general.get_config().augment.extra.to_dict()
 
 
 def get_config() -> ConfigDict:
@@ -20,5 +22,20 @@ def get_config() -> ConfigDict:
     run.train.update(steps=1500, batch=8, crop=96, learning_rate=8e-3, validations=1)
     run.grow.method = "none"
     run.eval.flips = False
-    config.arms = {f"conventional@{name}": {"model": {"name": name}} for name in ("unet", "sides", "attention")}
+    drawn, unlike = ({key: _EXTRAS[key] for key in keys} for keys in (["2_cracks"], ["1_masonry", "3_distractors"]))
+    # Walls without cracks of their own, so that this arm draws no crack at all.
+    unlike["1_masonry"] = unlike["1_masonry"] | {"args": {"cracked": 0.0}}
+    changes = {
+        "conventional": {},
+        "dilation": {"grow": {"method": "dilate"}},
+        "CrackForward": {"grow": {"method": "full"}},
+        "new cracks": {"augment": {"extra": drawn}},
+        "distractors": {"augment": {"extra": unlike}},
+        "all": {"grow": {"method": "full"}, "augment": {"extra": _EXTRAS}},
+    }
+    config.arms = {
+        f"{arm}@{network}": changes[arm] | {"model": {"name": network}}
+        for network in ("unet", "sides", "attention")
+        for arm in (changes if network == "unet" else ("conventional", "all"))
+    }
     return config

@@ -42,6 +42,20 @@ def contrast(terms: Sequence[tuple[float, Arm]], precision: float | None = None)
     return intervals.contrast(counted, [terms[0][1].images[key]["subject"] for key in shared], scores)
 
 
+def alarm_change(arm: Arm, baseline: Arm) -> Interval | None:
+    """The arm's false-alarm rate less the baseline's, with a 95% interval. Both must hold only empty labels."""
+    shared = sorted(arm.images.keys() & baseline.images.keys())
+    if not shared:
+        return None
+    alarms = np.array(
+        [[metrics.false_alarm_rate([[counts_of(own.images[key])]]) for own in (arm, baseline)] for key in shared]
+    )
+    subjects = [arm.images[key]["subject"] for key in shared]
+    sums = intervals.sum_by_subject(np.c_[alarms @ [1, -1], np.ones(len(shared))], subjects)
+    value, pseudo = intervals.pseudo_values(lambda total: total[0] / max(total[1], 1), sums)
+    return intervals.around(float(value), pseudo, sums[:, 1])
+
+
 def range_over_seeds(arm: Arm, baseline: Arm) -> Interval | None:
     """The mean, least and greatest of each seed's own gain in Dice. None without two seeds."""
     shared = arm.images.keys() & baseline.images.keys()

@@ -152,6 +152,25 @@ def _tolerant(study: Study) -> Iterator[Row]:
             yield start | scores | {"false alarm rate": spread(alarms)}
 
 
+def _negatives(study: Study) -> Iterator[Row]:
+    def part(arm: Arm, is_labelled: bool) -> Arm:
+        return arm.only(lambda image: counts_of(image).confusion[1:].any() == is_labelled)
+
+    for start, arm, baseline in _arms(study):
+        labelled, empty = part(arm, True), part(arm, False)
+        if labelled.per_run("cl_iou") and empty.runs:
+            alarms = [metrics.false_alarm_rate([counts_of(image)] for image in run["images"]) for run in empty.runs]
+            other = baseline if baseline is not arm else None
+            yield start | {
+                "Dice": spread(labelled.per_run("dice")),
+                "clIoU": spread(labelled.per_run("cl_iou")),
+                "clIoU against the baseline": other
+                and compare.contrast([(1, labelled), (-1, part(other, True))]).get("cl_iou"),
+                "false alarm rate": spread(alarms),
+                "alarms against the baseline": other and compare.alarm_change(empty, part(other, False)),
+            }
+
+
 def _own_metrics(study: Study) -> Iterator[Row]:
     for start, arm, _ in _arms(study):
         for name in arm.runs[0]["images"][0].get("extra", ()):
@@ -255,6 +274,11 @@ def make_tables(study: Study) -> list[Table]:
             "Scores that tolerate a shift",
             f"{pooled} Tolerant F1 allows 2 pixels and clIoU 4. False alarms are among images with an empty label.",
             _tolerant(study),
+        ),
+        "negatives": (
+            "Images with and without a structure",
+            f"Dice and clIoU are of the images with a label, and false alarms of the others. {interval}",
+            _negatives(study),
         ),
         "metrics": ("The study's own metrics", "Mean ± sd over runs of the mean over images.", _own_metrics(study)),
         "paired": ("Paired differences", interval, _paired(study)),

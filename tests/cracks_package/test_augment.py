@@ -7,6 +7,7 @@ from scipy import ndimage
 from cracks.augment.distractors import distractors
 from cracks.augment.masonry import masonry
 from cracks.augment.new_cracks import new_cracks
+from cracks.augment.new_vessels import new_vessels
 
 SIDE, CROPS = 64, 48
 SURFACE = np.full((SIDE, SIDE, 3), 0.6, np.float32)
@@ -24,7 +25,7 @@ def many(augment, label=EMPTY, **args):
 
 
 def test_new_cracks_are_dark_where_labelled_and_range_from_hairlines_to_gaps():
-    images, labels = many(new_cracks, share=1.0)
+    images, labels = many(new_cracks, share=1.0, networks=0.0)
     widths = []
     for image, label in zip(images, labels, strict=True):
         assert image[label].mean() < 0.59
@@ -35,8 +36,23 @@ def test_new_cracks_are_dark_where_labelled_and_range_from_hairlines_to_gaps():
     assert min(widths) <= 5 and max(widths) > 14 and (images.min(axis=(1, 2)) > 0.45).any()
 
 
+def test_a_network_breaks_the_surface_into_more_cells_than_one_crack_does():
+    cells = [[ndimage.label(~label)[1] for label in many(new_cracks, share=1.0, networks=n)[1]] for n in (0.0, 1.0)]
+    assert np.mean(cells[1]) > np.mean(cells[0]) + 1
+
+
+def test_new_vessels_are_faint_thin_and_labelled():
+    images, labels = many(new_vessels, share=1.0)
+    assert 0.5 < images[labels].mean() < 0.58 and images[~labels].mean() > 0.597 and 0.02 < labels.mean() < 0.2
+
+
 def test_a_share_of_zero_changes_nothing():
-    for augment, args in ((new_cracks, {}), (distractors, {}), (masonry, {"cracked": 1.0})):
+    for augment, args in (
+        (new_cracks, {"networks": 0.5}),
+        (new_vessels, {}),
+        (distractors, {}),
+        (masonry, {"cracked": 1.0}),
+    ):
         images, labels = many(augment, share=0.0, **args)
         assert np.allclose(images, 0.6) and not labels.any()
 

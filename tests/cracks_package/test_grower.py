@@ -1,15 +1,20 @@
 import csv
+import itertools
 import json
 
+import jax
 import numpy as np
 import pytest
 from helpers import flags, save
+from PIL import Image
 from scipy import ndimage
 
 import cracks
 import rsnet
 from cracks.cli import main
 from cracks.demo import draw_crack
+from cracks.severity import measure_severity
+from cracks.tiling import blend_tiles
 from rsnet.data import provenance
 from rsnet.data.dataset import Dataset
 from rsnet.data.splits import Split
@@ -49,7 +54,70 @@ def test_the_photo_agrees_with_the_mask_and_the_mask_with_its_target(grower):
     grown = grower.grow(PHOTO, MASK, 3)
     new = grown.mask & ~ndimage.binary_dilation(MASK)
     assert grown.photo[new].mean() < 0.7 * PHOTO[new].mean()
-    assert np.prod(grown.achieved[:2]) == pytest.approx(np.prod(grown.target[:2]), rel=0.1)
+    assert grown.achieved[:2] == pytest.approx(grown.target[:2], rel=0.2)
+
+
+def test_each_moment_of_a_history_holds_the_earlier_ones(grower):
+    masks = [MASK, *(grower.grow(PHOTO, MASK, stage, seed=3).mask for stage in (1.5, 2, 2.25, 2.5, 3))]
+    for earlier, later in itertools.pairwise(masks):
+        assert later[earlier].all() and later.sum() > earlier.sum() and pieces(later) == 1
+    for stage in (1, 3.5, float("nan")):
+        with pytest.raises(rsnet.RsnetError, match="above 1 and at most 3"):
+            grower.grow(PHOTO, MASK, stage)
+
+
+def test_a_crack_stays_on_its_material_and_off_ignored_pixels(grower):
+    source, bush = MASK & (COLUMNS < 200), COLUMNS >= 220
+    photo = np.where(bush[..., None], PHOTO * [0.4, 0.8, 0.3], PHOTO).astype(np.uint8)
+    free, held = (grower.grow(photo, source, length=700, width=8, surface=given) for given in (bush | True, None))
+    assert free.mask[:, 235:].any() and not held.mask[:, 228:].any() and held.mask.sum() > 3 * source.sum()
+    for barred in ({"surface": ROWS < 125}, {"ignored": ROWS >= 125}):
+        grown = grower.grow(PHOTO, MASK, **barred)
+        assert (grown.mask[125:] == MASK[125:]).all() and grown.mask.sum() > 1.3 * MASK.sum()
+        assert (grown.photo[125:] == PHOTO[125:])[~MASK[125:]].all()
+
+
+@pytest.mark.parametrize("millimetres", [4, 20])
+def test_a_target_in_millimetres_is_what_measure_finds(grower, millimetres):
+    """The wider crack is beyond what the networks know, so it grows in a shrunken photo."""
+    grown = grower.grow(PHOTO, MASK, width=f"{millimetres}mm", pixel_size="0.5mm")
+    assert rsnet.measure(grown.mask, "0.5mm")["mean_width_mm"] == pytest.approx(millimetres, rel=0.2)
+    assert grown.photo[grown.mask].mean() < 0.6 * PHOTO.mean()
+    assert grower.grow(PHOTO, MASK, width="1px").status == "already at stage"
+    for wrong, message in (({"width": "3mm"}, "pixel-size"), ({"width": 5, "length": "90000px"}, "half of the photo")):
+        with pytest.raises(rsnet.RsnetError, match=message):
+            grower.grow(PHOTO, MASK, **wrong)
+
+
+def test_an_enlarged_photo_has_the_stage_of_the_original(grower):
+    _, mask = draw_crack(0, (384, 544))
+    large = grower.stages.for_photo((4 * 384, 4 * 544))
+    assert large.stage(measure_severity(np.kron(mask, np.ones((4, 4), bool)))) == grower.stages.stage(
+        measure_severity(mask)
+    )
+    np.testing.assert_allclose(large.members(3)[:, 1], 4 * grower.stages.members(3)[:, 1])
+
+
+def test_tiles_blend_to_the_whole_and_untouched_ones_are_skipped():
+    values, touched, calls = np.random.default_rng(0).random((1024, 2048, 2)), np.ones((1024, 2048), bool), []
+
+    def step(_, window):
+        calls.append(window)
+        return values[window]
+
+    np.testing.assert_allclose(blend_tiles(step, jax.random.key(0), touched, 0 * values), values, atol=1e-5)
+    touched[10:], touched[:, 10:], calls[:] = False, False, []
+    assert not blend_tiles(step, jax.random.key(0), touched, 0 * values)[:, 1000:].any() and len(calls) == 1
+
+
+def test_the_command_takes_a_surface_and_ignored_values_and_writes_an_animation(cli, tmp_path):
+    label, surface = np.where(COLUMNS < 40, 128, MASK * 255).astype(np.uint8), ROWS > 60
+    paths = [save(tmp_path / f"{name}.png", pixels) for name, pixels in {"a": PHOTO, "b": label, "c": surface}.items()]
+    words = "--surface", paths[2], "--ignore", 128, "--stage", 2.5, "--animate", "--out", tmp_path / "out"
+    assert cli("grow", *paths[:2], *words, main=main)[0] == 0
+    written = np.array(Image.open(tmp_path / "out/a_stage2.5_mask.png"))
+    assert (written[:, :40] == 128).all() and not (written == 255)[~surface & ~MASK].any()
+    assert (written == 255).sum() > MASK.sum() and Image.open(tmp_path / "out/a_growth.gif").n_frames > 5
 
 
 def test_seeds_decide_the_crack(grower):

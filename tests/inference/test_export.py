@@ -150,6 +150,7 @@ def check_parity(model, path, capfd):
     [
         {"contrast": "spread", "scale": 0.6, "bits": 16},
         {"contrast": "brightness", "scale": 0.5, "blur": True},
+        {"contrast": "fixed", "scale": 0.37, "grow_back": "mask"},
         {"contrast": "local", "size": (64, 80)},
         {"contrast": "local", "diameter": 40, "max_diameter": 70, "fundus": True},
     ],
@@ -166,7 +167,9 @@ def test_onnx_for_every_network(tmp_path, capfd, name):
     branches = [inner for node in graph.node for attribute in node.attribute for inner in attribute.g.node]
     read = {name for node in (*graph.node, *branches) for name in node.input} | {"mask"}
     assert {node.output[0] for node in graph.node} | {constant.name for constant in graph.initializer} <= read
-    assert sum(node.op_type == "Conv" for node in graph.node) == 7  # A U-Net's side outputs would add two.
+    assert sum(node.op_type == "Conv" for node in graph.node) == (
+        13 if name == "resnet" else 7
+    )  # A U-Net's side outputs would add two.
 
 
 @pytest.mark.parametrize(

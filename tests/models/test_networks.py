@@ -10,7 +10,7 @@ from rsnet.models import NETWORKS, Architecture, layers
 from rsnet.models.unet import UNet
 from rsnet.runtime import settings
 
-IMAGES = jax.device_put(np.random.default_rng(0).normal(size=(2, 8, 12, 5)).astype(np.float32))
+IMAGES = jax.device_put(np.random.default_rng(0).normal(size=(2, 16, 32, 5)).astype(np.float32))
 
 
 def quickly(function):
@@ -31,7 +31,7 @@ def test_a_network_is_an_ordinary_flax_module(name):
     network, variables = architecture.build(), architecture.initialise(0)
     for dtype in jnp.float32, jnp.bfloat16:
         logits = jax.eval_shape(network.apply, variables, IMAGES.astype(dtype))
-        assert logits.shape == (2, 8, 12, 3) and logits.dtype == jnp.float32
+        assert logits.shape == (2, 16, 32, 3) and logits.dtype == jnp.float32
 
     def loss(params):
         logits, _ = network.apply(variables | {"params": params}, IMAGES, train=True, mutable=["batch_stats"])
@@ -44,7 +44,8 @@ def test_a_network_is_an_ordinary_flax_module(name):
         return gradients, jax.jvp(loss, (params,), (gradients,))[1], network.apply(variables, IMAGES), one_by_one
 
     gradients, slope, together, one_by_one = jax.device_get(run(variables["params"]))
-    assert all(np.abs(leaf).max() > 0 for leaf in jax.tree.leaves(gradients))
+    trained = {layer: own for layer, own in gradients.items() if layer != "stem"}
+    assert all(np.abs(leaf).max() > 0 for leaf in jax.tree.leaves(trained))
     assert slope == pytest.approx(sum((leaf**2).sum() for leaf in jax.tree.leaves(gradients)), rel=1e-3)
     np.testing.assert_allclose(one_by_one, together, atol=1e-5)
 

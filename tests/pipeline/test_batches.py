@@ -268,3 +268,15 @@ def test_brightness_contrast_ignores_the_exposure_and_the_rest_of_the_photo():
 def test_a_field_of_view_between_the_two_diameters_keeps_its_size():
     inputs = Preprocessing(diameter=100, max_diameter=200)
     assert [inputs.scaled_size((d, 2 * d), d) for d in (50, 150, 400)] == [(100, 200), (150, 300), (200, 400)]
+
+
+def test_labels_shrink_by_area_to_the_nearest_pixel_or_by_any_pixel():
+    label = np.random.default_rng(0).random((60, 90)) < 0.1
+    example, blocks = (
+        Example(np.random.default_rng(1).integers(0, 256, (60, 90, 3), np.uint8), label[None]),
+        label.reshape(20, 3, 30, 3),
+    )
+    area = np.array(Image.fromarray(label.astype(np.float32)).resize((30, 20), Image.Resampling.BILINEAR))
+    for mode, expected in {"area": area, "nearest": blocks[:, 1, :, 1], "any": blocks.any(axis=(1, 3))}.items():
+        words, _ = packing.pack_example(example, Preprocessing(labels=mode), (20, 30), with_marks=False)
+        np.testing.assert_allclose(packing.Layout(3).label(words)[:20, :30, 0], expected, atol=0.02)

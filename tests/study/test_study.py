@@ -12,6 +12,7 @@ import rsnet
 from rsnet.runtime import settings
 from rsnet.study.plan import plan
 from rsnet.study.results import read_study
+from rsnet.study.tables import make_tables
 from rsnet.training.segmentation import Trainer
 
 V1 = Path(__file__).parents[1] / "fixtures/v1"
@@ -172,3 +173,18 @@ def test_shipped_studies_are_valid(vessels, tmp_path, name):
 def test_a_crack_study_is_sent_to_its_own_command(vessels, tmp_path):
     with pytest.raises(rsnet.RsnetError, match="another command"):
         rsnet.sweep("studies/augmentation", vessels, tmp_path)
+
+
+def test_images_without_a_structure_are_reported_apart(swept):
+    arms = read_study(swept)["vessels"]
+    for name, marked in (("native", 900), ("fold", 0)):
+        for run in arms[name].runs:
+            run["images"][0]["confusion"] = [[9000, marked], *[[0, 0]] * 6]
+    (table,) = (
+        own
+        for own in make_tables({"vessels": {name: arms[name] for name in ("native", "fold")}})
+        if own.name == "negatives"
+    )
+    native, fold = table.rows
+    assert (native["false alarm rate"].mean, fold["false alarm rate"].mean) == (1, 0)
+    assert fold["alarms against the baseline"].value == -1 and native["clIoU against the baseline"] is None

@@ -214,3 +214,11 @@ def test_fine_tuning_starts_from_a_bundle(trained, vessels, tmp_path):
     )
     assert tuned.spec.architecture.widths == (8, 16) and rsnet.evaluate(tuned, vessels)["pooled"]["dice"] > 0.75
     assert set(rsnet.load_model(trained).seen["train"]) <= set(tuned.seen["inherited"])
+
+
+def test_epochs_set_the_steps_and_validation_logs_the_tolerant_scores(vessels, tmp_path):
+    for _ in range(2):  # The second call finds the same run.
+        model = rsnet.train("vessels/fast", vessels, tmp_path, TINY | {"train.epochs": 5})
+    last, images = read_log(tmp_path)[-1], len(json.loads((tmp_path / "split.json").read_text())["images"]) - 2
+    assert last["step"] == model.config["train"]["steps"] == -(-5 * images // 4)
+    assert 0 <= last["val/cl_iou"] <= 1 and 0 <= last["val/tolerant_f1"] <= 1

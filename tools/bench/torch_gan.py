@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from skimage.morphology._skeletonize import G123_LUT, G123P_LUT
 from torch import Tensor
 from torch.nn import functional
 
 from bench.torch_twin import as_cuda_graph, compiled
 from cracks.gan.examples import Example
-from cracks.gan.generator import REACH
+from cracks.gan.renderer import FLOOR_DEPTH
+from cracks.growth.discs import REACH
 
 Weights = dict[str, Any]
 
@@ -99,28 +101,82 @@ def _encode(statistics: Tensor) -> Tensor:
     return torch.stack([statistics[:, 0].clamp(min=1) / 4, statistics[:, 1].clamp(min=1) / 7], 1).log()
 
 
+def _best_disc(power: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For planes (b, h, w), the largest of `power` less 8 distance², and the offsets at which it lies."""
+    offsets = torch.arange(-REACH, REACH + 1, device=power.device, dtype=torch.int32)
+    best = power << 14
+    for axis, padding, shift in ((1, (0, 0, REACH, REACH), 0), (2, (REACH, REACH), 7)):
+        windows = functional.pad(best, padding, value=-(2**30)).unfold(axis, len(offsets), 1)
+        best = (windows + ((offsets + REACH) << shift) - (8 * offsets**2 << 14)).amax(3)
+    return best >> 14, (best & 127) - REACH, (best >> 7 & 127) - REACH
+
+
+def _cover(skeleton: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
+    radius, (_, height, width) = radius.clamp(max=REACH), radius.shape
+    value, down, across = _best_disc(torch.where(skeleton, (8 * radius.detach() ** 2).round().int(), -(2**16)))
+    own = torch.arange(height * width, device=radius.device).reshape(height, width)
+    index = torch.where(value > -(2**16), own + down * width + across, 0)
+    distance = torch.where(value > -(2**16), (down**2 + across**2).sqrt(), 2.0 * REACH)
+    return radius.flatten(1).gather(1, index.flatten(1)).reshape(radius.shape), distance
+
+
+@torch.compiler.disable
+def _thin(mask: Tensor) -> Tensor:
+    """Guo and Hall's thinning, for as many passes as the widest disc needs."""
+    bits = torch.tensor([[[[8, 4, 2], [16, 0, 1], [32, 64, 128]]]], device=mask.device, dtype=torch.float32)
+    tables = [torch.tensor(table, device=mask.device) for table in (G123_LUT, G123P_LUT)]
+    for _ in range(REACH):
+        before = mask
+        for table in tables:
+            with torch.autocast(mask.device.type, enabled=False):
+                mask = mask & ~table[functional.conv2d(mask[:, None].float(), bits, padding=1)[:, 0].long()]
+        if mask.device.type == "cpu" and mask.equal(before):  # A CUDA graph cannot stop early.
+            break
+    return mask
+
+
+def _half_thickness_and_spread(mask: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:
+    skeleton, depth = _thin(mask), (-_best_disc(torch.where(~mask & inside, 0, -(2**16)).int())[0] / 8).sqrt()
+    half, square = (_mean_on(skeleton, depth.clamp(max=REACH + 1) ** power).flatten().clamp(min=1) for power in (1, 2))
+    return half, (square / half**2 - 1).clamp(min=0).sqrt()
+
+
+def _mean_on(skeleton: Tensor, values: Tensor) -> Tensor:
+    return (skeleton * values).sum((1, 2), keepdim=True) / skeleton.sum((1, 2), keepdim=True).clamp(min=1)
+
+
 def _generate(weights: Weights, growth: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The coarse and the fine margin, and the fine radius."""
-    target, distance = growth.target_statistics[:, 0, None, None], growth.distance
+    target, distance, skeleton = growth.target_statistics[:, 0, None, None], growth.distance, growth.distance == 0
     condition = torch.cat([_encode(growth.source_statistics), _encode(growth.target_statistics)], 1)
     nearness = (-distance / target).exp()
     planes = [growth.source, (-distance).exp(), nearness, growth.noise[..., 0]]
-    radius = (
-        target * (1.5 * _blur(_unet(weights["coarse"], torch.stack(planes, 3), condition).tanh(), 15)[..., 0]).exp()
-    )
-    coarse = radius.clamp(max=REACH) - distance
+    raw = 1.5 * _unet(weights["coarse"], torch.stack(planes, 3), condition)[..., 0].tanh()
+    cells = 64 * functional.avg_pool2d(torch.stack([skeleton * raw, skeleton.float()], 1), 8)
+    cells = _blur(cells.permute(0, 2, 3, 1), 3).permute(0, 3, 1, 2)
+    total, length = functional.interpolate(cells, scale_factor=8, mode="bilinear").unbind(1)
+    logits = total / length.clamp(min=1e-3)
+
+    def share_out(extra: Tensor) -> Tensor:
+        shares, correction = (logits + extra).exp(), (0.3 * _mean_on(skeleton, logits).tanh()).exp()
+        return target * correction * shares / _mean_on(skeleton, shares).clamp(min=1e-3)
+
+    coarse = torch.sub(*_cover(skeleton, share_out(0.5 * growth.taper)))
     planes = [growth.source, (coarse / 3).tanh(), nearness, growth.noise[..., 2]]
     change = _unet(weights["fine"], torch.stack(planes, 3), condition[:, 2:])
-    noise = change[..., 2:].sigmoid() * growth.noise
-    swelling = 0.4 * change[..., 0].tanh() + 0.6 * noise[..., 0] + 0.5 * noise[..., 1]
-    radius = radius * _blur(swelling[..., None], 9)[..., 0].exp()
-    return coarse, (radius + 0.7 * change[..., 1].tanh() + noise[..., 2]).clamp(max=REACH) - distance, radius
+    slow, middle, quick = (_mean_on(skeleton, change[..., 2 + i].sigmoid()) * growth.noise[..., i] for i in range(3))
+    radius = share_out(0.5 * growth.taper + 0.7 * slow)
+    covering, gap = _cover(skeleton, radius)
+    bulge = 0.15 * change[..., 0].tanh() + 0.45 * middle + 0.15 * quick
+    return coarse, covering * (1 + bulge) + 0.7 * change[..., 1].tanh() + 0.7 * quick - gap, radius
 
 
 def _render(weights: Weights, canvas: Any) -> Tensor:
     hole, mask = canvas.hole[..., None], canvas.mask[..., None]
     around = _blur(canvas.context, 7) / _blur(1 - hole, 7).clamp(min=0.02)
-    sketch = canvas.context + hole * torch.where(mask > 0, canvas.colour[:, None, None], around)
+    sketch = canvas.context + hole * (
+        torch.where(mask > 0, canvas.colour[:, None, None], around) + canvas.relief[..., None]
+    )
     fine, coarse = canvas.texture.chunk(2, 3)
     x = torch.cat([sketch / 2, fine[..., 1:2], coarse[..., 1:2], canvas.noise, hole, mask, canvas.depth[..., None]], 3)
     change = _unet(weights["FilmUNet_0"], x, canvas.colour / 2)
@@ -153,42 +209,78 @@ def _discriminate(discriminators: Weights, batch: Example, mask: Any, image: Any
     )
 
 
-def _generators_loss(
-    generators: Weights, discriminators: Weights, batch: Any, weights: dict[str, float]
-) -> tuple[Tensor, ...]:
-    growth, real, hole = batch.growth, batch.canvas.mask, batch.canvas.hole
-    coarse, fine, radius = _generate(generators["generator"]["params"], growth)
-    image, soft = _render(generators["renderer"]["params"], batch.canvas), (1.5 * fine).sigmoid()
-    mask = torch.maximum(soft + ((fine > 0).float() - soft).detach(), growth.source) * batch.inside
-    (mask_scores, _), (photo_scores, features) = _discriminate(discriminators, batch, mask, image)
-    with torch.no_grad():
-        real_features = _discriminate(discriminators, batch, real, batch.image)[1][1]
+def _through(value: Tensor, stand_in: Tensor) -> Tensor:
+    return stand_in + (value - stand_in).detach()
 
-    def strengths(maps: Tensor) -> Tensor:
-        focus = _per_patch(hole, maps)
-        return ((maps.abs() * focus).sum((1, 2)) / focus.sum((1, 2)) + 1e-2).log()
 
-    skeleton, sketch, left_out = (
-        (growth.distance == 0) * batch.inside,
-        coarse.sigmoid() * batch.inside,
-        (0.5 - fine).relu(),
-    )
-    length = skeleton.sum((1, 2))
-    achieved = torch.stack([(radius * skeleton).sum((1, 2)), mask.sum((1, 2))], 1) / length.clamp(min=1)[:, None]
-    misses = ((achieved + 1) / (growth.target_statistics + 1)).log() ** 2
+def _hardened(margin: Tensor) -> Tensor:
+    return _through((margin > 0).float(), (1.5 * margin).sigmoid())
+
+
+def _strength(maps: Tensor, weights: Tensor) -> Tensor:
+    return ((maps.abs() * weights).sum((1, 2)) / (weights.sum((1, 2)) + 1e-3) + 1e-2).log()
+
+
+def _roughness(mask: Tensor) -> Tensor:
+    def outline(x: Tensor) -> Tensor:
+        return ((x.diff(dim=1)[:, :, 1:] ** 2 + x.diff(dim=2)[:, 1:] ** 2 + 1e-4).sqrt() - 1e-2).sum((1, 2, 3)) + 1
+
+    near = _blur(mask[..., None], 3)
+    return (outline(near) / outline(_hardened(6 * (_blur(near, 5) - 0.5)))).log()
+
+
+def _shape_losses(batch: Any, coarse: Tensor, fine: Tensor, radius: Tensor, mask: Tensor) -> dict[str, Tensor]:
+    growth, real, target = batch.growth, batch.canvas.mask, batch.growth.target_statistics
+    skeleton, sketch, left_out = growth.distance == 0, coarse.sigmoid() * batch.inside, (0.5 - fine).relu()
+    length, (half, spread) = skeleton.sum((1, 2)), _half_thickness_and_spread(mask > 0.5, batch.inside > 0.5)
+    mean, square = (_mean_on(skeleton, radius**power).flatten() + 1e-3 for power in (1, 2))
+    thickness = _through(half.log(), mean.log()) - target[:, 0].log()
+    spread = _through(spread, (square / mean**2 - 1).clamp(min=1e-3).sqrt()) - batch.spread
+    rough, is_long = ((_roughness(mask) - _roughness(real)) ** 2).clamp(max=0.02), length > 2 * target[:, 1]
     dice = (2 * (sketch * real).sum((1, 2)) + 1) / ((sketch + real).sum((1, 2)) + 1)
-    error = _blur(image - batch.image, 15) / _blur(hole[..., None], 15).clamp(min=0.05)
-    gaps = [(strengths(a) - strengths(b)).abs().mean() for a, b in zip(features, real_features, strict=True)]
-    terms = {
-        "thickness": _mean(misses[:, 0], length > 0),
-        "saturation": _mean(misses[:, 1], length > 0),
+    return {
+        "thickness": _mean(thickness**2 + 0.5 * spread**2 + rough, is_long),
+        "saturation": _mean(((mask.sum((1, 2)) + 1) / (length * target[:, 1] + 1)).log() ** 2, is_long),
         "coverage": _mean(left_out, skeleton),
         "containment": _mean(left_out, growth.source),
         "paired": _mean(1 - dice, batch.is_paired),
-        "photo": _mean(error.abs(), hole[..., None]),
-        "features": torch.stack(gaps).mean(),
     }
-    fooling = _least_squares(mask_scores, 1, mask) + _least_squares(photo_scores, 1, hole)
+
+
+def _photo_loss(batch: Any, image: Tensor) -> Tensor:
+    hole, error = batch.canvas.hole[..., None], image - batch.image
+    floor = hole * (batch.canvas.depth[..., None] > FLOOR_DEPTH)
+
+    def bands(colours: Tensor) -> list[Tensor]:
+        grey = colours.mean(3, keepdim=True)
+        return [a - b for a, b in itertools.pairwise([grey, *(_blur(grey, side) for side in (3, 7, 15))])]
+
+    gaps = [
+        _mean((_strength(a, where) - _strength(b, where)).abs(), where.mean((1, 2)))
+        for a, b in zip(bands(image), bands(batch.image), strict=True)
+        for where in (hole - floor, floor)
+    ]
+    floors = _mean(((error * floor).sum((1, 2)) / (floor.sum((1, 2)) + 1e-3)).abs(), floor.mean((1, 2)))
+    return (_mean(_blur(error, 3).abs(), hole - floor) + floors) / 2 + torch.stack(gaps).mean()
+
+
+def _generators_loss(
+    generators: Weights, discriminators: Weights, batch: Any, weights: dict[str, float]
+) -> tuple[Tensor, ...]:
+    real, hole = batch.canvas.mask, batch.canvas.hole
+    coarse, fine, radius = _generate(generators["generator"]["params"], batch.growth)
+    image = _render(generators["renderer"]["params"], batch.canvas)
+    mask = torch.maximum(_hardened(fine), batch.growth.source) * batch.inside
+    fakes = _discriminate(discriminators, batch, mask, image)
+    with torch.no_grad():
+        reals = _discriminate(discriminators, batch, real, batch.image)
+    terms = _shape_losses(batch, coarse, fine, radius, mask) | {"photo": _photo_loss(batch, image)}
+    terms["features"] = sum(
+        (_strength(a, _per_patch(own, a)) - _strength(b, _per_patch(true, b))).abs().mean() / len(features)
+        for (_, features), (_, real_features), own, true in zip(fakes, reals, (mask, hole), (real, hole), strict=True)
+        for a, b in zip(features, real_features, strict=True)
+    )
+    fooling = _least_squares(fakes[0][0], 1, mask) + _least_squares(fakes[1][0], 1, hole)
     return fooling + sum(weights[name] * term for name, term in terms.items()), mask.detach(), image.detach()
 
 

@@ -44,6 +44,7 @@ def _numpy_walk(mask: np.ndarray, random: np.random.Generator) -> int:
     turns = lfilter([0.7], np.convolve([1, -0.3], [1, -0.85]), random.normal(0, 0.15, (len(starts), walk.STEPS))).clip(
         -1.3, 1.3
     )
+    turns = (turns + 1.1 * turns[::-1].repeat(6, axis=1)[:, : walk.STEPS]).clip(-1.3, 1.3)
     angles = (np.array(headings) + (np.arange(len(starts)) >= len(free)))[:, None] + turns
     moves = np.stack([np.cos(angles), np.sin(angles)], axis=2)
     paths = starts[:, None] + np.rint((moves / np.abs(moves).max(axis=2, keepdims=True)).cumsum(axis=1)).astype(int)
@@ -61,7 +62,7 @@ def both(data: Path) -> Rows:
     paths, first = once(lambda: jax.device_get(batched(keys, on_device)))
     added = np.mean(
         [
-            (np.asarray(walk.draw(walk.Paths(*path), mask.shape)) & ~mask).sum()
+            ((np.asarray(walk.draw(walk.Paths(*path), mask.shape)) > 0) & ~mask).sum()
             for *path, mask in zip(*paths, masks, strict=True)
         ]
     )
