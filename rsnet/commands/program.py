@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import ctypes
+import gc
 import glob
 import io
 import logging
@@ -134,6 +135,8 @@ def tune_process(is_one_host: bool = True) -> None:
     # that is untried.
     if is_one_host and len(glob.glob("/dev/nvidia[0-9]*")) == 1:
         os.environ["XLA_FLAGS"] = f"{_GRAPH_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
+    # Importing JAX makes many objects and little garbage, and looking for that garbage takes a tenth of the time.
+    gc.set_threshold(50_000)
     # glibc unmaps XLA's scratch memory after each call, and faulting it back in takes a seventh of a CPU step.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.

@@ -130,11 +130,11 @@ class Model:
         """Decoded pixels with the channels and the depth that this model takes."""
         return images.to_photo(decoded, name, self.spec.preprocessing.channels, self.spec.preprocessing.bits)
 
-    def default_region(self, photo: images.Photo) -> Mask | None:
+    def default_region(self, photo: images.Photo, picture: frames.Picture | None = None) -> Mask | None:
         """The field of view, (h, w), as a fundus model estimates it. For other models it is None, the whole photo."""
         if not self.spec.preprocessing.fundus:
             return None
-        picture = frames.find_picture(photo)
+        picture = picture or frames.find_picture(photo)
         return picture.place(field_of_view.estimate_fov(photo[picture.box]), photo.shape)
 
     def to_masks(self, padded: Padded, shape: tuple[int, ...]) -> Bool[np.ndarray, "classes h w"]:
@@ -142,11 +142,16 @@ class Model:
         packed = np.asarray(tiled.packed_masks(padded, self.threshold))
         return np.unpackbits(packed[:, : shape[0]], axis=2, count=shape[1]).view(bool)
 
-    def stream(self, inputs: Iterable[tuple[T, images.Photo, Mask | None]]) -> Iterator[tuple[T, Padded]]:
+    def stream(
+        self,
+        inputs: Iterable[tuple[T, images.Photo, Mask | None]],
+        picture_of: Callable[[T], frames.Picture | None] = lambda _: None,
+    ) -> Iterator[tuple[T, Padded]]:
         """Predicts many photos, in batches of equal tiles that are spread over this host's devices.
 
         Args:
             inputs: A tag of any kind, a photo (h, w, channels), and its region (h, w) or None for all of it.
+            picture_of: Gives the part of a tag's photo that is not padding, if the caller has found it already.
 
         Yields:
             Each tag with the photo's probabilities at native size, (classes, H, W), on the first device and padded to a
@@ -155,7 +160,8 @@ class Model:
         """
         waiting: dict[Size, list[tuple[_Job[T], _Picture, tiled.Tile]]] = {}
         # Threads do the host's part and the upload, while this one keeps the device busy.
-        for job in files.map_ahead(self._upload, inputs, threads=4 if parallel.on_accelerator() else 1):
+        threads = 4 if parallel.on_accelerator() else 1
+        for job in files.map_ahead(lambda item: self._upload(*item, picture_of(item[0])), inputs, threads):
             if isinstance(job, RsnetError):
                 raise job
             if not job.pictures:
@@ -172,11 +178,11 @@ class Model:
         for batch in waiting.values():
             yield from self._run(batch)
 
-    def _upload(self, item: tuple[T, images.Photo, Mask | None]) -> _Job[T]:
-        tag, photo, region = item
+    def _upload(self, tag: T, photo: images.Photo, region: Mask | None, picture: frames.Picture | None) -> _Job[T]:
         settings = self.spec.preprocessing
         photo = images.conform(photo, settings.channels, settings.bits)
-        frame, picture = (tiles.bucket(photo.shape[0]), tiles.bucket(photo.shape[1])), frames.find_picture(photo)
+        frame = tiles.bucket(photo.shape[0]), tiles.bucket(photo.shape[1])
+        picture = picture or frames.find_picture(photo)
         pixels, inside = photo[picture.box], picture.limit(region)
         if frames.is_blank(pixels) or (inside is not None and not inside.any()):
             return _Job(tag, frame, [])

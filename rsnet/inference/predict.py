@@ -106,7 +106,9 @@ def predict_files(
 
     # Reading, the network and writing overlap.
     read = tqdm(files.map_ahead(run.read, share), total=len(share), unit="image", disable=None, leave=False)
-    predicted = run.model.stream((photo, photo.pixels, photo.region) for photo in sound(read))
+    predicted = run.model.stream(
+        ((photo, photo.pixels, photo.region) for photo in sound(read)), lambda photo: photo.picture
+    )
     own = dict(sound(files.map_ahead(lambda result: run.write(*result), predicted)))
 
     gathered = parallel.gather((own, failures))
@@ -120,14 +122,19 @@ def predict_files(
 
 def read_for(
     model: Model, source: files.Source, fov: epath.Path | None = None
-) -> tuple[images.Decoded, images.Photo, masks.Mask | None]:
-    """Reads a photo as the model takes it. Gives the decoded file, the photo, and its given or estimated region."""
+) -> tuple[images.Decoded, images.Photo, masks.Mask | None, frames.Picture]:
+    """Reads a photo as the model takes it.
+
+    Returns:
+        The decoded file, the photo, its given or estimated region, and its part that is not padding.
+    """
     paths = given_files.channel_files(epath.Path(str(source)), model.spec.preprocessing.channels)
     decoded = images.decode(Channels(paths) if len(paths) > 1 else source)
     photo = model.to_photo(decoded, source)
+    picture = frames.find_picture(photo)
     if fov is None:
-        return decoded, photo, model.default_region(photo)
-    return decoded, photo, align(masks.read_region(fov), photo.shape, fov, source, decoded.orientation, photo)
+        return decoded, photo, model.default_region(photo, picture), picture
+    return decoded, photo, align(masks.read_region(fov), photo.shape, fov, source, decoded.orientation, photo), picture
 
 
 def overlay(photo: images.Photo, mask: Bool[np.ndarray, "*classes h w"]) -> images.Photo:
@@ -160,6 +167,7 @@ class _Photo(NamedTuple):
     source: tuple[str, ...]
     pixels: images.Photo
     region: masks.Mask | None
+    picture: frames.Picture
 
 
 class _Done(NamedTuple):
@@ -208,15 +216,15 @@ class _Run:
         content = files.read_bytes(job.photo)
         source = jobs.source_of(job.photo, content)
         outputs.check((self.out / (job.stem + ending), outputs.Origin(role, source)) for ending, role in self.wanted)
-        _, pixels, region = read_for(self.model, _Loaded(job.photo, content), job.fov)
+        _, pixels, region, picture = read_for(self.model, _Loaded(job.photo, content), job.fov)
         # Checked here, a photo that would grow too large is named and does not stop the others.
         scaled = preprocessing.scale_size(pixels.shape, self.model.scales(pixels.shape, region))
         images.check_size(*scaled, f"{job.photo}, resized for the model")
-        return _Photo(job, source, pixels, region)
+        return _Photo(job, source, pixels, region, picture)
 
     def write(self, photo: _Photo, padded: Padded) -> tuple[str, _Done]:
-        job, source, pixels, region = photo
-        found, picture = self.model.to_masks(padded, pixels.shape), frames.find_picture(pixels)
+        job, source, pixels, region, picture = photo
+        found = self.model.to_masks(padded, pixels.shape)
         used = picture.place(picture.limit(region), pixels.shape)
         names = self.model.spec.classes or ("foreground",)
 
@@ -244,7 +252,7 @@ class _Run:
                 save(jobs.LABELME, labelme.encode(by_name, path))
             else:
                 record = coco.describe(by_name, job.photo.name if job.photo.name.startswith(job.stem) else path)
-        return job.stem, _Done(self._row(photo, picture, used), record)
+        return job.stem, _Done(self._row(photo, used), record)
 
     def _relative(self, photo: epath.Path) -> str:
         """The photo's path as seen from the output folder, if both are on one disk or in one bucket."""
@@ -252,8 +260,8 @@ class _Run:
         is_apart = files.is_remote(target) != files.is_remote(start)
         return str(target) if is_apart else os.path.relpath(target, start)
 
-    def _row(self, photo: _Photo, picture: frames.Picture, used: masks.Mask | None) -> dict[str, Any]:
-        job, _, pixels, region = photo
+    def _row(self, photo: _Photo, used: masks.Mask | None) -> dict[str, Any]:
+        job, _, pixels, region, picture = photo
         (height, width), is_fundus = pixels.shape[:2], self.model.spec.preprocessing.fundus
         judged = quality.assess(pixels[picture.box], picture.limit(region), is_fundus)
         share = 1 if used is None else np.count_nonzero(used) / used.size

@@ -22,6 +22,7 @@ from rsnet.ops import resizing, tiles
 from rsnet.ops.fusion import stored
 from rsnet.pipeline import preprocessing
 from rsnet.pipeline.preprocessing import BothTaps, Size, Statistics, Upload
+from rsnet.runtime import traces
 
 MAX_TILE = 1536
 FLIPS = ((False, False), (False, True), (True, False), (True, True))
@@ -125,7 +126,10 @@ class Runner:
         is_split = count > 1 and parallel.local_device_count() > 1
         if is_split not in self._placed:
             self._placed[is_split] = (parallel.on_local_devices if is_split else jax.device_put)(self._members)
-        run = _on_all_devices if is_split else _on_one_device
+        run: Callable[..., list[TileResult]] = _on_all_devices if is_split else _on_one_device
+        # A user's network could have been edited, and an accelerator's kernels cannot be stored.
+        if not is_split and self._network.architecture.is_built_in and not parallel.on_accelerator():
+            run = functools.partial(traces.call, _on_one_device)
         results = (
             run(self._network, variables, batch, None if flip is None else jnp.array([flip] * len(batch)))
             for variables, flip in itertools.product(self._placed[is_split], self._flips)

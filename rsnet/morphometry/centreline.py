@@ -10,6 +10,7 @@ from rsnet.data.masks import Mask
 from rsnet.morphometry import graph as graphs
 from rsnet.morphometry import pixels
 from rsnet.morphometry.paths import Flags, Indices, Paths, Points, Values, norm, normal, resample, unit
+from rsnet.runtime import files
 
 BASES = ("mask", "photo", "upper bound")
 
@@ -150,8 +151,8 @@ def _widths(mask: Mask, segments: Paths, points: Points, radii: Values, is_clear
     is_measured = is_clear.copy()
     is_measured[middles] = True
     tangents = _tangents(segments, points)
-    normals = normal(tangents[is_measured])
-    left, right = (pixels.reach(mask, points[is_measured], side * normals, radii[is_measured]) for side in (1, -1))
+    starts, normals, own = points[is_measured], normal(tangents[is_measured]), radii[is_measured]
+    left, right = files.map_all(lambda side: pixels.reach(mask, starts, side * normals, own), (1, -1))
     chords = np.zeros(len(points))
     # At a bump, one half of the chord runs out into it instead of across the line.
     chords[is_measured] = np.clip(left + right, 0.5, 2 * np.minimum(left, right) + _OFF_CENTRE)

@@ -3,7 +3,8 @@
 A column's name ends in its unit. Positions (`x`, `y`) are always in pixels.
 """
 
-from typing import Any
+import concurrent.futures
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,23 @@ Columns = dict[str, np.ndarray]
 Row = dict[str, Any]
 DIRECTIONS = ("horizontal", "rising", "vertical", "falling")  # Within 22.5° of 0°, 45°, 90° and 135°.
 WHOLE_IMAGE = "all"
+
+
+class Measured(NamedTuple):
+    """One class of one image."""
+
+    network: Network
+    rows: list[Row]
+    pieces: Columns
+    segments: Columns
+
+
+def tabulate(network: Network, zones: Zones | None = None) -> Measured:
+    """All of a network's tables. NumPy lets two threads work at once, so the image's rows are found meanwhile."""
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        rows, segments = pool.submit(image_rows, network, zones), segment_columns(network, zones)
+        pieces = piece_columns(network, segments)
+    return Measured(network, rows.result(), pieces, segments)
 
 
 def segment_columns(network: Network, zones: Zones | None = None) -> Columns:

@@ -12,9 +12,10 @@ from rsnet.data.masks import Mask
 from rsnet.morphometry import pixels
 from rsnet.morphometry.paths import Flags, Indices, Paths, Points, Values, dot, norm, unit
 from rsnet.ops import tiles
+from rsnet.runtime import files
 
 Edges = Int[np.ndarray, "e 2"]
-_LONGEST_SPUR = 2.5  # In half-widths of the line that it leaves, from that line's centre.
+_LONGEST_SPUR = 3.5  # In half-widths of the line that it leaves, from that line's centre.
 _SHALLOWEST_CROSSING = np.radians(8)
 _STRAIGHT_ON = np.cos(np.radians(30))  # A line keeps its direction this well through a crossing.
 
@@ -52,10 +53,11 @@ class Graph(NamedTuple):
 
 def skeleton_graph(mask: Mask, runs: pixels.Runs) -> Graph:
     """The graph of the skeleton as thinning leaves it. The mask must not be empty; `runs` give its pieces."""
-    skeleton = np.asarray(ops.skeletonize(tiles.pad_to_bucket(mask)))[: mask.shape[0], : mask.shape[1]]
-    points = pixels.coordinates(skeleton)
+    skeleton = ops.skeletonize(tiles.pad_to_bucket(mask))
+    rim = pixels.rim(mask)  # JAX thins the mask meanwhile.
+    points = pixels.coordinates(np.asarray(skeleton))
     # The outline lies half a pixel beyond the rim, and the skeleton is on average a quarter off the centre.
-    radii = pixels.rim(mask).query(points)[0] + 0.75
+    radii = rim.query(points, workers=files.THREADS)[0] + 0.75
     vertices = Vertices(points.astype(float), radii, runs.piece_at(points))
     return _follow(vertices, _neighbours(points, mask.shape[1]), np.arange(len(points)))
 

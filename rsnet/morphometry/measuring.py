@@ -17,9 +17,9 @@ from rsnet.errors import RsnetError, raise_all, unknown
 from rsnet.evaluation.counts import Widths
 from rsnet.morphometry import figures, per_image, profiles, scenes, units, zones
 from rsnet.morphometry.analysis import Rules, analyse
+from rsnet.morphometry.figures import Measured
 from rsnet.morphometry.results import IncompleteError, Measurements, Measures
 from rsnet.morphometry.scenes import Scene
-from rsnet.morphometry.writing import Measured, Writer
 from rsnet.runtime import compile_cache, files
 
 if TYPE_CHECKING:
@@ -66,9 +66,8 @@ def measure(
     if light is not None:
         align(structure, light.shape, "mask", "photo")
     scale = units.Scale() if pixel_size is None else units.parse_pixel_size(pixel_size)
-    network = analyse(structure, region, scale, rules, light)
-    segments = figures.segment_columns(network)
-    return Measures(figures.image_rows(network)[0], figures.piece_columns(network, segments), segments)
+    _, rows, pieces, segments = figures.tabulate(analyse(structure, region, scale, rules, light))
+    return Measures(rows[0], pieces, segments)
 
 
 def measure_files(
@@ -147,7 +146,11 @@ def measure_files(
         class_names, found = scenes.from_masks(names, options, fov, photos, problems)
     else:
         class_names, found = scenes.from_photos(names, segmenter, fov, problems)
-    writer = None if out is None else Writer(out, inputs, paths, class_names)
+    writer = None
+    if out is not None:
+        from rsnet.morphometry.writing import Writer  # Its libraries are slow to import.
+
+        writer = Writer(out, inputs, paths, class_names)
 
     def measure_one(scene: Scene) -> tuple[epath.Path, list[_Tables]]:
         name, shape = names.of[scene.path], scene.masks.shape[1:]
@@ -228,13 +231,12 @@ def _measure_scene(
     last_ids = {"piece": 0, "segment": 0}
     for name, mask in zip(scene.classes, scene.masks, strict=True):
         network = analyse(mask, scene.region, scale, rules, light, any_class)
-        segments = figures.segment_columns(network, parts)
-        pieces = figures.piece_columns(network, segments)
+        _, rows, pieces, segments = figures.tabulate(network, parts)
         for table, column in ((pieces, "piece"), (segments, "piece"), (segments, "segment")):
             table[column] += last_ids[column]
         last_ids = {column: segments[column].max(initial=last) for column, last in last_ids.items()}
         heading = {"image": image, "class": name}
-        rows = [heading | row for row in figures.image_rows(network, parts)]
+        rows = [heading | row for row in rows]
         pieces, segments = (
             {key: np.full(len(table["piece"]), text, object) for key, text in heading.items()} | table
             for table in (pieces, segments)

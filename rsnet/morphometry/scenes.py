@@ -111,14 +111,12 @@ def from_photos(
 ) -> tuple[Sequence[str], Iterator[Scene]]:
     """The names of the model's classes, and a scene for each photo that can be read."""
     from rsnet.inference import predict
-    from rsnet.pipeline import frames
 
     fov_of, classes = names.partners(fov, "field of view"), model.spec.classes or [""]
 
     def read(path: epath.Path) -> tuple[Scene, images.Photo, masks.Mask | None]:
-        decoded, photo, region = predict.read_for(model, path, fov_of.get(path))
+        decoded, photo, region, picture = predict.read_for(model, path, fov_of.get(path))
         # As in `predict`, flat bars around the picture are outside the field of view.
-        picture = frames.find_picture(photo)
         used = picture.place(picture.limit(region), photo.shape)
         return Scene(path, classes, np.zeros((0, *photo.shape[:2]), bool), used, decoded, decoded), photo, region
 

@@ -9,8 +9,7 @@ from etils import epath
 
 from rsnet.data import images, naming
 from rsnet.morphometry import drawing, geojson, page
-from rsnet.morphometry.analysis import Network
-from rsnet.morphometry.figures import Columns, Row
+from rsnet.morphometry.figures import Measured
 from rsnet.morphometry.results import Measurements
 from rsnet.morphometry.scenes import Scene
 from rsnet.runtime import files, outputs
@@ -18,15 +17,6 @@ from rsnet.runtime.tables import to_csv
 
 _log = logging.getLogger(__name__)
 _SUMMARIES = ("measures.csv", "pieces.csv", "segments.csv", "segments.geojson", "index.html")
-
-
-class Measured(NamedTuple):
-    """One class of one image."""
-
-    network: Network
-    rows: list[Row]
-    pieces: Columns
-    segments: Columns
 
 
 class _Kept(NamedTuple):

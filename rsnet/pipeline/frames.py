@@ -126,7 +126,9 @@ def _wedge(photo: Photo) -> Float[np.ndarray, " h"] | None:
         if height < _SMALLEST_WEDGE:
             continue
         rows = np.linspace(0, height - 1, _SMALLEST_WEDGE).astype(int)
-        departure = _departure(photo[rows], colour)
+        # A triangle is widest at its top, so the rest of each row need not be read.
+        reach = 2 * int(_run_length(_departure(photo[rows[:3]], colour) <= tolerance).max()) + 4 * _RIPPLE_LINES
+        departure = _departure(photo[rows, :reach], colour)
         runs = _run_length(departure <= tolerance)
         # Medians fit the line, because a dark or pale patch of the picture lengthens some of the runs.
         half = len(rows) // 2
@@ -135,7 +137,7 @@ def _wedge(photo: Photo) -> Float[np.ndarray, " h"] | None:
         pixel = np.hypot(1, slope)  # One pixel across the edge, measured along a row.
         if slope >= 0 or np.quantile(np.abs(runs - widths[rows]), 0.75) > 1.2 * pixel:
             continue
-        beyond = (np.arange(photo.shape[1]) - widths[rows, None]) / pixel
+        beyond = (np.arange(departure.shape[1]) - widths[rows, None]) / pixel
         rim = departure[(beyond > 2) & (beyond < 8)]
         if rim.size and np.median(rim) > max(2 * tolerance, _CLEAR_STEP / 2):
             padding = _departure(photo[np.arange(photo.shape[1]) < widths[:, None] - 2 * pixel], colour)

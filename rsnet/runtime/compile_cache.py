@@ -37,6 +37,15 @@ def enable() -> None:
         lax.conv(jax.device_put(image), jax.device_put(kernel), (1, 1), "SAME").block_until_ready()
 
 
+def store() -> "FolderCache | None":
+    """The cache that `enable` set up, or None if there is none or JAX manages it."""
+    path = jax.config.values["jax_compilation_cache_dir"]
+    cache = (
+        compilation_cache.get_file_cache(path) if path and jax.config.values["jax_enable_compilation_cache"] else None
+    )
+    return cache[0] if cache and isinstance(cache[0], FolderCache) else None
+
+
 class FolderCache(CacheInterface):
     """JAX's cache, in JAX's format, made safe against kills.
 
@@ -72,6 +81,15 @@ class FolderCache(CacheInterface):
             self._room -= len(value)
             if self._limit is not None and self._room < 0:
                 self._trim(self._limit)
+
+    def load(self, key: str) -> bytes | None:
+        """What `save` stored."""
+        entry = self.get(key)
+        return entry and compilation_cache.decompress_executable(entry)
+
+    def save(self, key: str, content: bytes) -> None:
+        """Stores any bytes as an entry. Compression gives them the checksum by which `get` notices damage."""
+        self.put(key, compilation_cache.compress_executable(content))
 
     def _trim(self, limit: int) -> None:
         entries = [(path.stat(), path.path) for path in os.scandir(self._folder) if path.is_file()]

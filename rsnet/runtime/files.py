@@ -6,6 +6,7 @@ import errno
 import io
 import json
 import os
+import pathlib
 import uuid
 import zipfile
 from collections import deque
@@ -88,13 +89,15 @@ def write_bytes(path: epath.Path, content: bytes) -> None:
         if is_remote(path):
             _store(path).pipe_file(str(path), content)  # An object appears only when its upload is complete.
             return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.parent / f".{uuid.uuid4().hex}.partial"
+        target = pathlib.Path(path)  # Each of epath's own operations takes longer than writing a small file.
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
         try:
             partial.write_bytes(content)
-            partial.replace(path)
-        finally:
+            partial.replace(target)
+        except BaseException:
             partial.unlink(missing_ok=True)
+            raise
 
 
 def remove(path: epath.Path) -> None:

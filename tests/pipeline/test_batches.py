@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import label, save
+from PIL import Image
 
 from rsnet.data import tfds
 from rsnet.data.dataset import Dataset

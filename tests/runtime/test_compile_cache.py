@@ -2,10 +2,11 @@ import os
 import warnings
 
 import jax
+import numpy as np
 import pytest
 from jax._src import compilation_cache
 
-from rsnet.runtime import compile_cache
+from rsnet.runtime import compile_cache, traces
 
 
 @pytest.fixture
@@ -46,3 +47,22 @@ def test_the_entries_used_longest_ago_go_first(tmp_path):
     assert cache.get("a") == entry
     cache.put("d", entry)
     assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["a", "c", "d"]
+
+
+def scale(factor, arrays):
+    scale.traced += 1
+    return [factor * arrays["x"]]
+
+
+def test_a_stored_trace_serves_only_the_same_settings_shapes_and_code(cache_folder, monkeypatch):
+    def run(factor, size):
+        traces._program.cache_clear()  # As in a new process.
+        return traces.call(scale, factor, {"x": np.ones(size, np.float32)})[0].sum(), scale.traced
+
+    scale.traced = 0
+    assert [run(2, 3), run(2, 3), run(5, 3), run(5, 4)] == [(6, 1), (6, 1), (15, 2), (20, 3)]
+    for entry in cache_folder.glob("traced-*"):
+        entry.write_bytes(entry.read_bytes()[:50])
+    assert [run(2, 3), run(2, 3)] == [(6, 4), (6, 4)]
+    monkeypatch.setattr(traces, "_code", lambda: ["edited"])
+    assert run(2, 3) == (6, 5)
