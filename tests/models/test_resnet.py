@@ -56,7 +56,7 @@ def reference(weights, x):
 
 @pytest.mark.parametrize("fused", [False, True])
 def test_the_encoder_gives_pytorchs_features(tmp_path, fused):
-    weights, image = torch_weights(), random.normal(size=(1, 16, 24, 3)).astype(np.float32)
+    weights, image = torch_weights(), jax.numpy.array(random.normal(size=(1, 16, 24, 3)))
     safetensors.numpy.save_file(weights, tmp_path / "resnet.safetensors")
     variables = specs.load_encoder(tmp_path / "resnet.safetensors", ARCHITECTURE.initialise(0))
 
@@ -66,7 +66,7 @@ def test_the_encoder_gives_pytorchs_features(tmp_path, fused):
             _, sown = ARCHITECTURE.build().apply(variables, image, capture_intermediates=True)
         return sown["intermediates"]["stage2_1"]["__call__"][0][0].transpose(2, 0, 1)
 
-    np.testing.assert_allclose(features(variables), reference(weights, image[0].transpose(2, 0, 1)), atol=1e-3)
+    np.testing.assert_allclose(features(variables), reference(weights, np.array(image[0]).transpose(2, 0, 1)), atol=1e-3)
 
 
 def test_another_file_or_network_is_refused(tmp_path, vessels):
