@@ -57,6 +57,7 @@ def _print_widths(found: dict[str, Any]) -> None:
     print(
         "Suggested input, which input.mode=auto takes: scale {scale:g}, fold {fold}".format(**found["suggested_input"])
     )
+    print(f"The training images then take {found['resident_mb']:,} MB. Above data.resident_mb, they stream from disk.")
 
 
 def add_commands(program: Program) -> None:

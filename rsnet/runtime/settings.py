@@ -272,6 +272,8 @@ def _from_text(text: str) -> Any:
 
 def _convert(name: str, given: Any, kind: type) -> Any:
     value = _plain(_from_text(given) if isinstance(given, str) and kind is not str else given)
+    if kind is tuple and isinstance(value, str) and re.fullmatch(r"[A-Za-z][\w, -]*", value):
+        value = tuple(word.strip() for word in value.split(","))  # A shell would take the quotes off a list of names.
     if type(value) is int and kind in (float, str):
         value = kind(value)
     if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from rsnet.data.dataset import Dataset, DataSource
 from rsnet.data.options import DataOptions
 from rsnet.errors import RsnetError
 from rsnet.morphometry.centreline import trace
+from rsnet.pipeline.cache import WORD_BYTES
+from rsnet.pipeline.packing import Layout
 from rsnet.runtime import compile_cache, files, outputs, tables
 from rsnet.study import ceiling, contact_sheet, label_fit
 from rsnet.training.specs import suggest_scale_and_fold
@@ -125,6 +128,7 @@ def _widths(dataset: Dataset, training: list[int]) -> dict[str, Any]:
     lengths = np.sum([np.histogram(line.widths, _WIDTH_EDGES, weights=line.lengths)[0] for line in lines], axis=0)
     rows = ceiling.ceiling(dataset, sampled)
     scale, fold = suggest_scale_and_fold(dataset, training)
+    pixels = sum(dataset.facts[index].height * dataset.facts[index].width for index in training) * scale**2
     return {
         "sampled_images": len(sampled),
         "width_histogram": [
@@ -134,6 +138,9 @@ def _widths(dataset: Dataset, training: list[int]) -> dict[str, Any]:
         "ceiling": rows,
         "suggested_scale": ceiling.suggest_scale(rows),
         "suggested_input": {"scale": scale, "fold": int(fold)},
+        "resident_mb": math.ceil(
+            pixels * Layout(dataset.channels, dataset.bits, len(dataset.classes) or 1).words * WORD_BYTES / 1e6
+        ),
     }
 
 

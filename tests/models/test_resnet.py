@@ -66,7 +66,9 @@ def test_the_encoder_gives_pytorchs_features(tmp_path, fused):
             _, sown = ARCHITECTURE.build().apply(variables, image, capture_intermediates=True)
         return sown["intermediates"]["stage2_1"]["__call__"][0][0].transpose(2, 0, 1)
 
-    np.testing.assert_allclose(features(variables), reference(weights, np.array(image[0]).transpose(2, 0, 1)), atol=1e-3)
+    np.testing.assert_allclose(
+        features(variables), reference(weights, np.array(image[0]).transpose(2, 0, 1)), atol=1e-3
+    )
 
 
 def test_another_file_or_network_is_refused(tmp_path, vessels):

@@ -160,12 +160,18 @@ def test_tied_fields_follow_an_arms_changes(vessels):
     assert {run.arm: run.config.train.log_every for run in runs} == {"native": 15, "long": 20}
 
 
+def test_a_list_of_names_needs_no_quotes():
+    assert settings.load("study", {"sets": "HRF, FIVES"}, "study").sets == ("HRF", "FIVES")
+
+
 def test_the_papers_grid(real_data, tmp_path):
     runs = rsnet.sweep("studies/resolution", real_data, tmp_path, dry_run=True)
     assert len(runs) == 4 * 25 and runs["HRF/R4/fold4-seed0"] == "new" and not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["resolution", "controls", "recipe", "best", "thin", "stare", "cracks"])
+@pytest.mark.parametrize(
+    "name", ["resolution", "controls", "recipe", "best", "thin", "stare", "cracks", "protocols", "paper", "cameras"]
+)
 def test_shipped_studies_are_valid(vessels, tmp_path, name):
     assert rsnet.sweep(f"studies/{name}", vessels, tmp_path, dry_run=True)
 
