@@ -102,7 +102,8 @@ def grow_file(
 
     # The surface is read as a field of view is, which aligns it with the photo.
     example = read_example(Sample(stem, *paths), DataOptions(foreground=foreground, ignore=ignore))
-    grower, regions = load_grower(model), {"surface": example.region, "ignored": example.ignored}
+    grower = load_grower(model)
+    regions: dict[str, Any] = {"surface": example.region, "ignored": example.ignored}
     history = grower.history(
         example.photo, example.label, stage, seed, width=width, length=length, pixel_size=pixel_size, **regions
     )

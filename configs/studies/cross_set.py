@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
     drawn, unlike = ({key: _EXTRAS[key] for key in keys} for keys in (["2_cracks"], ["1_masonry", "3_distractors"]))
     # Walls without cracks of their own, so that this arm draws no crack at all.
     unlike["1_masonry"] = unlike["1_masonry"] | {"args": {"cracked": 0.0}}
-    changes = {
+    changes: dict[str, dict] = {
         "conventional": {},
         "dilation": {"grow": {"method": "dilate"}},
         "CrackForward": {"grow": {"method": "full"}},

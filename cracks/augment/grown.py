@@ -1,5 +1,7 @@
 """Grows the cracks in a segmenter's training crops, on the device, so that every batch has new ones."""
 
+from typing import Any
+
 import flax.struct
 import jax
 import jax.numpy as jnp
@@ -39,16 +41,8 @@ class CropGrower:
         later = np.concatenate([stages.members(stage) for stage in STAGES[1:]]).astype(np.float32)
         later = np.resize(later, (round_up(len(later), 1024), 3))  # Few shapes, so that runs share compiled code.
         lengthening = np.maximum(later[:, 2].mean() / stages.members(STAGES[0])[:, 2].mean() - 1, 0, dtype=np.float32)
-        return cls(
-            grower.variables,
-            grower.styles.astype(np.float32),
-            later,
-            lengthening,
-            grower.networks,
-            method,
-            share,
-            contrast,
-        )  # type: ignore[arg-type]
+        arrays: Any = grower.styles.astype(np.float32), later, lengthening
+        return cls(grower.variables, *arrays, grower.networks, method, share, contrast)  # type: ignore[call-arg]
 
     def __call__(self, key: PRNGKeyArray, crop: Crop, moments: Float[Array, "2 3"], magnification: Array) -> Crop:
         target_key, length_key, walk_key, shape_key, look_key, paint_key = jax.random.split(key, 6)

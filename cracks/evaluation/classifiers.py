@@ -122,7 +122,8 @@ def score(
     can_learn = all(held.any() and min(np.bincount(is_painted[~held], minlength=2)) > 1 for held in folds)
     row: dict[str, Any] = {"subjects": len(members)}
     for name, classify in judges.items():
-        scores, figures = np.zeros(len(patches)), [None] * 3
+        scores = np.zeros(len(patches))
+        figures: list[float | None] = [None] * 3
         if can_learn:
             for held in folds:
                 scores[held] = classify(patches[~held], is_painted[~held], patches[held])

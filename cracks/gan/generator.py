@@ -63,8 +63,9 @@ def _pool(planes: Float[Array, "b h w"]) -> Float[Array, "b rows columns"]:
 
 def _smooth_along(skeleton: Bool[Array, "b h w"], values: Plane) -> Plane:
     """The mean over the skeleton nearby. Radii that changed quickly would make the crack a string of beads."""
+    _, height, width = values.shape
     total, length = (blur(_pool(skeleton * part), 3, has_channels=False) for part in (values, 1.0))
-    total, length = (jax.vmap(lambda x: ops.resize(x, skeleton.shape[1:]))(cells) for cells in (total, length))
+    total, length = (jax.vmap(lambda x: ops.resize(x, (height, width)))(cells) for cells in (total, length))
     return total / jnp.maximum(length, 1e-3)
 
 

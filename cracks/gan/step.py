@@ -121,7 +121,7 @@ class GanStep:
         real = self._discriminate(discriminators, batch, batch.canvas.mask, batch.image)
         adversarial = {f"{name}_generator": least_squares(fake[name], 1) for name in fake}
         terms = losses.shape_losses(batch, coarse, fine, mask) | {"photo": losses.photo_loss(batch, image)}
-        terms["features"] = sum(losses.feature_loss(fake[name], real[name]) for name in fake)
+        terms["features"] = jnp.stack([losses.feature_loss(fake[name], real[name]) for name in fake]).sum()
         loss = sum(adversarial.values()) + sum(getattr(self.weights, name) * term for name, term in terms.items())
         return loss, (mask, image, adversarial | terms)
 

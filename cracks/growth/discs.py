@@ -47,7 +47,7 @@ def nearest_disc(
 
 def _best_along(padded: Int[Array, "rows columns"], axis: int) -> Int[Array, "h w"]:
     length = padded.shape[axis] - 2 * REACH
-    best = jnp.iinfo(jnp.int32).min
+    best = jnp.array(jnp.iinfo(jnp.int32).min)
     for start in range(2 * REACH + 1):
         change = (start << axis * _OFFSET_BITS) - (_FRACTIONS * (start - REACH) ** 2 << 2 * _OFFSET_BITS)
         best = jnp.maximum(best, lax.slice_in_dim(padded, start, start + length, axis=axis) + change)
