@@ -26,8 +26,9 @@ def get_config() -> ConfigDict:
     model.critic_widths = (16, 32, 64)
 
     config.loss = loss = ConfigDict()  # Beside the LSGAN losses, whose weight is 1.
-    loss.saturation = 3.0
-    loss.thickness = 6.0  # Its mean, its spread along the crack, and the roughness of the outline.
+    # With a quarter of these two weights, the discriminator pulls wide cracks 15% past their target.
+    loss.saturation = 12.0
+    loss.thickness = 24.0  # Its mean, its spread along the crack, and the roughness of the outline.
     loss.coverage = 0.2  # Of the lengthened skeleton.
     loss.containment = 0.2  # Of the source.
     loss.paired = 2.0  # Dice of stage 1 against a real mask, grown from its thinned self.

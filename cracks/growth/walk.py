@@ -19,8 +19,7 @@ _PERSISTENCE = 0.3  # Of the turning rate.
 _WIDEST_TURN = 1.3  # From the first heading, in radians, so that a walk never turns back on itself.
 _SLOW, _SLOW_SHARE = 6, 1.1  # How many times as long the wide bends are, and how strong.
 _NOISE_PER_BEND = 1.6  # Makes walks as tortuous as DeepCrack's training skeletons.
-_BRANCH_DELAY = 120  # Steps that tips get ahead of each further branch.
-_SHORTEST_BRANCH = 20
+_BRANCH_DELAY = 220  # Steps that tips get ahead of each further branch.
 
 
 class Paths(NamedTuple):
@@ -71,7 +70,7 @@ def walk(
 
     room = (is_new & is_open & is_real[:, None]).sum(axis=1)
     pace = jax.random.uniform(share_key, room.shape, minval=0.3)
-    lengths = _share_out(gap, room, pace, is_branch, steps)
+    lengths = _share_out(gap, room, pace, is_branch, steps, shortest=12 + 10 * half_thickness)
     added = is_new.cumsum(axis=1) - is_new
     return Paths(points, is_open & (added < lengths[:, None]))
 
@@ -117,13 +116,21 @@ def _wander(
 
 
 def _share_out(
-    gap: Array, room: Int[Array, " n"], pace: Float[Array, " n"], is_branch: Bool[Array, " n"], steps: int
+    gap: Array,
+    room: Int[Array, " n"],
+    pace: Float[Array, " n"],
+    is_branch: Bool[Array, " n"],
+    steps: int,
+    shortest: Array,
 ) -> Array:
-    """All walkers advance at their own pace, branches starting late, until together they have closed the gap."""
+    """All walkers advance at their own pace, branches starting late, until together they have closed the gap.
+
+    A branch under `shortest` pixels is left out, since it would be a mere bump once the crack has widened.
+    """
     delay = _BRANCH_DELAY * steps / STEPS
     time = jnp.linspace(0, 1, 256)[:, None] ** 1.5 * (steps / 0.3 + BRANCHES * delay)
     lengths = jnp.clip((time - is_branch.cumsum() * delay) * pace, 0, room).astype(int)
-    lengths = jnp.where(is_branch & (lengths < _SHORTEST_BRANCH), 0, lengths)
+    lengths = jnp.where(is_branch & (lengths < shortest), 0, lengths)
     return lengths[jnp.abs(lengths.sum(axis=1) - gap).argmin()]
 
 
