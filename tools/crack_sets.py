@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import scipy.io
 import skimage.data
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy import ndimage
 
 import rsnet
@@ -24,7 +24,7 @@ import rsnet
 _CRACK, _IGNORED = np.uint8(255), np.uint8(128)
 _MISLABELLED = "042"  # CFD's label of this name belongs to another photo.
 _TILE, _ROAD_TILES = (320, 384), 180
-_CLOSE_UPS = 40
+_CLOSE_UPS, _TRANSPLANTS = 40, 110
 _VALIDATE_EVERY, _LARGEST_VALIDATION_GROUP = 6, 8
 # These photos in scikit-image are in the public domain or under CC0.
 _OTHER_THINGS = ("brick", "grass", "gravel", "coffee", "rocket", "astronaut", "text", "coins", "camera")
@@ -95,18 +95,37 @@ def other_things() -> Iterator[Pair]:
         yield Pair(name, name, photo, np.zeros(photo.shape[:2], np.uint8))
 
 
+def transplants(cracked: list[Pair], sound: list[Pair]) -> Iterator[Pair]:
+    """Real cracks, darkened into busy photos. Otherwise clutter would only ever be seen without a real crack."""
+    rng = np.random.default_rng(0)
+    for number in range(_TRANSPLANTS):
+        crack, host = cracked[rng.integers(len(cracked))], sound[number % len(sound)]
+        is_crack, grey = crack.label > 0, crack.photo.mean(axis=2) + 5
+        is_surface = ~ndimage.binary_dilation(is_crack, iterations=4)
+        total, weight = (ndimage.gaussian_filter(part * is_surface, 16) + 1e-6 for part in (grey, 1.0))
+        near = ndimage.gaussian_filter(1.0 * ndimage.binary_dilation(is_crack), 0.8)
+        light = 1 + near * (np.minimum(grey * weight / total, 1.1) - 1)
+        photo = np.array(ImageOps.fit(Image.fromarray(host.photo), is_crack.shape[::-1])) * light[..., None]
+        yield Pair(f"{number}_{crack.name}", host.group, photo.clip(0, 255).astype(np.uint8), crack.label)
+
+
+def split_up(pairs: list[Pair]) -> dict[str, list[Pair]]:
+    """Groups are held out at even steps in the order of their cracks' area, so that validation has every width."""
+    areas = pd.Series([(pair.label == _CRACK).mean() for pair in pairs]).groupby([pair.group for pair in pairs])
+    small = areas.mean()[areas.size() <= _LARGEST_VALIDATION_GROUP]
+    held_out = small.sort_values(ascending=False, kind="stable").index[1::_VALIDATE_EVERY]
+    return {name: [p for p in pairs if (p.group in held_out) == (name == "val")] for name in ("train", "val")}
+
+
 def general(data: pathlib.Path) -> Iterator[tuple[str, str, Pair]]:
     """Each pair, after its set's name and its split."""
-    for source, read in {"DeepCrack": deepcrack, "CFD": cfd, "Roads": road_tiles}.items():
-        pairs = list(read(data))
-        # Groups are taken at even steps in the order of their cracks' area, so that validation has every width.
-        areas = pd.Series([(pair.label == _CRACK).mean() for pair in pairs]).groupby([pair.group for pair in pairs])
-        small = areas.mean()[areas.size() <= _LARGEST_VALIDATION_GROUP]
-        held_out = small.sort_values(ascending=False, kind="stable").index[1::_VALIDATE_EVERY]
-        yield from ((source, "val" if pair.group in held_out else "train", pair) for pair in pairs)
-        if source == "DeepCrack":
-            yield from ((source, "train", pair) for pair in close_ups([p for p in pairs if p.group not in held_out]))
-    yield from (("Other", "train", pair) for pair in other_things())
+    readers = {"DeepCrack": deepcrack, "CFD": cfd, "Roads": road_tiles}
+    sets = {source: split_up(list(read(data))) for source, read in readers.items()}
+    cracked, others = sets["DeepCrack"]["train"], list(other_things())
+    cracked += list(close_ups(cracked))
+    verges = [pair for pair in sets["Roads"]["train"] if not pair.label.any()]
+    sets["Other"] = {"train": others + list(transplants(cracked, others * 7 + verges[::2]))}
+    yield from ((source, split, pair) for source in sets for split, pairs in sets[source].items() for pair in pairs)
 
 
 def cross_set(data: pathlib.Path) -> Iterator[tuple[str, str, Pair]]:

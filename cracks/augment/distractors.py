@@ -10,7 +10,7 @@ from rsnet.pipeline.extras import Image, Label
 
 
 def distractors(key: PRNGKeyArray, image: Image, label: Label, share: float = 0.1) -> tuple[Image, Label]:
-    """Adds joints, cables, paint, shadows, streaks, pores, gravel, borders and sky, none of which is labelled.
+    """Adds joints, cables, paint, shadows, dappled shade, pores, gravel, borders and sky, none of which is labelled.
 
     Args:
         key: A random key.
@@ -43,6 +43,11 @@ def distractors(key: PRNGKeyArray, image: Image, label: Label, share: float = 0.
     edge = offset_from_line(0.003) + draws.uniform(0, 6) * blotches * draws.chance(0.5)
     shadow = line_cover(edge, draws.log_uniform(10, 300), draws.log_uniform(3, 16))
     light *= 1 - draws.chance(share) * draws.uniform(0.2, 0.65) * shadow
+    # Leaves cast dappled shadows, and twigs winding ones. The sun's disc blurs both.
+    leaves, softness = blotches + 0.45 * stones + 0.2 * pores, draws.uniform(0.35, 1.2)
+    dapple = jnp.clip((leaves - draws.uniform(-0.3, 1.3)) / softness, 0, 1)
+    twigs = draws.chance(0.5) * 0.6 * jnp.exp(-((blotches / draws.uniform(0.15, 0.3)) ** 2))
+    light *= 1 - draws.chance(0.8 * share) * draws.uniform(0.3, 0.65) * jnp.maximum(dapple, twigs)
 
     holes = jnp.clip((pores + 0.2 * fine - draws.uniform(1.6, 2.6)) * 3, 0, 1)
     light *= 1 - draws.chance(1.3 * share) * draws.uniform(0.3, 0.85) * holes

@@ -47,8 +47,10 @@ def paint(draws: Draws, image: Image, cover: Plane, wall: Plane, rubble: Plane, 
     green = image[..., image.shape[2] // 2]
     roughness = jnp.abs(green[2:] - green[:-2]).mean() / (green.mean() + 0.05)
     # A crack that the surface's own texture would hide cannot be learnt, so the faintest one depends on that texture.
-    faintest = jnp.clip((0.04 + 1.7 * roughness) / jnp.minimum(resolved, 1) + 0.1 * resolved, 0, 0.75)
-    depth = draws.log_uniform(faintest, 0.95) * (1 + draws.uniform(0.05, 0.22) * rubble)
+    faintest = jnp.clip(
+        (0.04 + 1.7 * roughness) / jnp.minimum(resolved, 1) + jnp.minimum(0.1 * resolved, 0.35), 0, 0.75
+    )
+    depth = draws.log_uniform(faintest, 0.95) * (1 + draws.uniform(0.05, 0.3) * rubble)
     light = 1 - jnp.clip(depth, 0, 0.97) * cover + draws.chance(0.3) * draws.uniform(0, 0.3) * wall
     return jnp.clip(image * stored(lambda x: x, light)[..., None], 0, 1)
 
