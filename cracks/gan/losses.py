@@ -73,10 +73,11 @@ def _roughness(mask: Array) -> Array:
     """The logarithm of the outline's length over that of the smoothed outline."""
 
     def outline(plane: Array) -> Array:
-        return (jnp.diff(plane, axis=1) ** 2).sum(axis=(1, 2)) + (jnp.diff(plane, axis=2) ** 2).sum(axis=(1, 2)) + 1
+        down, across = jnp.diff(plane, axis=1)[:, :, 1:], jnp.diff(plane, axis=2)[:, 1:]
+        return (jnp.sqrt(down**2 + across**2 + 1e-4) - 1e-2).sum(axis=(1, 2)) + 1
 
-    smooth = blur(blur(mask, 3, has_channels=False), 5, has_channels=False)
-    return jnp.log(outline(mask) / outline(hardened(6 * (smooth - 0.5))))
+    near = blur(mask, 3, has_channels=False)
+    return jnp.log(outline(near) / outline(hardened(6 * (blur(near, 5, has_channels=False) - 0.5))))
 
 
 def shape_losses(batch: Example, coarse: Outline, fine: Outline, mask: Array) -> dict[str, Array]:
@@ -99,7 +100,7 @@ def shape_losses(batch: Example, coarse: Outline, fine: Outline, mask: Array) ->
     dice = (2 * (sketch * real).sum(axis=(1, 2)) + 1) / ((sketch + real).sum(axis=(1, 2)) + 1)
     is_long = length > 2 * target[:, 1]  # A stub's statistics are those of its round ends.
     return {
-        "thickness": _weighted_mean(thickness**2 + 0.5 * spread**2 + jnp.minimum(rough**2, 0.1), is_long),
+        "thickness": _weighted_mean(thickness**2 + 0.5 * spread**2 + jnp.minimum(rough**2, 0.02), is_long),
         "saturation": _weighted_mean(area**2, is_long),
         "coverage": _weighted_mean(left_out, skeleton),
         "containment": _weighted_mean(left_out, growth.source),

@@ -223,10 +223,10 @@ def _strength(maps: Tensor, weights: Tensor) -> Tensor:
 
 def _roughness(mask: Tensor) -> Tensor:
     def outline(x: Tensor) -> Tensor:
-        return (x.diff(dim=1) ** 2).sum((1, 2, 3)) + (x.diff(dim=2) ** 2).sum((1, 2, 3)) + 1
+        return ((x.diff(dim=1)[:, :, 1:] ** 2 + x.diff(dim=2)[:, 1:] ** 2 + 1e-4).sqrt() - 1e-2).sum((1, 2, 3)) + 1
 
-    plane = mask[..., None]
-    return (outline(plane) / outline(_hardened(6 * (_blur(_blur(plane, 3), 5) - 0.5)))).log()
+    near = _blur(mask[..., None], 3)
+    return (outline(near) / outline(_hardened(6 * (_blur(near, 5) - 0.5)))).log()
 
 
 def _shape_losses(batch: Any, coarse: Tensor, fine: Tensor, radius: Tensor, mask: Tensor) -> dict[str, Tensor]:
@@ -236,7 +236,7 @@ def _shape_losses(batch: Any, coarse: Tensor, fine: Tensor, radius: Tensor, mask
     mean, square = (_mean_on(skeleton, radius**power).flatten() + 1e-3 for power in (1, 2))
     thickness = _through(half.log(), mean.log()) - target[:, 0].log()
     spread = _through(spread, (square / mean**2 - 1).clamp(min=1e-3).sqrt()) - batch.spread
-    rough, is_long = ((_roughness(mask) - _roughness(real)) ** 2).clamp(max=0.1), length > 2 * target[:, 1]
+    rough, is_long = ((_roughness(mask) - _roughness(real)) ** 2).clamp(max=0.02), length > 2 * target[:, 1]
     dice = (2 * (sketch * real).sum((1, 2)) + 1) / ((sketch + real).sum((1, 2)) + 1)
     return {
         "thickness": _mean(thickness**2 + 0.5 * spread**2 + rough, is_long),
