@@ -27,11 +27,11 @@ def get_config() -> ConfigDict:
 
     config.loss = loss = ConfigDict()  # Beside the LSGAN losses, whose weight is 1.
     # With a quarter of these two weights, the discriminator pulls wide cracks 15% past their target.
-    loss.saturation = 12.0
-    loss.thickness = 24.0  # Its mean, its spread along the crack, and the roughness of the outline.
+    loss.saturation = 1.0
+    loss.thickness = 0.2  # Its mean, its spread along the crack, and the roughness of the outline.
     loss.coverage = 0.2  # Of the lengthened skeleton.
     loss.containment = 0.2  # Of the source.
-    loss.paired = 2.0  # Dice of stage 1 against a real mask, grown from its thinned self.
-    loss.photo = 1.5  # The error of the pixels, and of the strength of their detail.
+    loss.paired = 1.0  # Dice of stage 1 against a real mask, grown from its thinned self.
+    loss.photo = 0.3  # The error of the pixels, and of the strength of their detail.
     loss.features = 1.0  # The mean strength of the discriminators' features, generated against real.
     return config.lock()

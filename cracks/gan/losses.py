@@ -15,6 +15,8 @@ from cracks.gan.renderer import FLOOR_DEPTH
 from rsnet import parallel
 
 _EMPTY_PATCH_WEIGHT = 0.02
+# The squares of small relative errors are tiny. These factors give each loss its due at the config's default weight.
+SCALES = {"thickness": 120, "saturation": 12, "paired": 2, "photo": 5}
 _BLURS = (3, 7, 15)
 
 

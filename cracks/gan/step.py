@@ -122,6 +122,7 @@ class GanStep:
         adversarial = {f"{name}_generator": least_squares(fake[name], 1) for name in fake}
         terms = losses.shape_losses(batch, coarse, fine, mask) | {"photo": losses.photo_loss(batch, image)}
         terms["features"] = jnp.stack([losses.feature_loss(fake[name], real[name]) for name in fake]).sum()
+        terms = {name: losses.SCALES.get(name, 1) * term for name, term in terms.items()}
         loss = sum(adversarial.values()) + sum(getattr(self.weights, name) * term for name, term in terms.items())
         return loss, (mask, image, adversarial | terms)
 

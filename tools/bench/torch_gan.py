@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from bench.torch_twin import as_cuda_graph, compiled
 from cracks.gan.examples import Example
+from cracks.gan.losses import SCALES
 from cracks.gan.renderer import FLOOR_DEPTH
 from cracks.growth.discs import REACH
 
@@ -281,7 +282,11 @@ def _generators_loss(
         for a, b in zip(features, real_features, strict=True)
     )
     fooling = _least_squares(fakes[0][0], 1, mask) + _least_squares(fakes[1][0], 1, hole)
-    return fooling + sum(weights[name] * term for name, term in terms.items()), mask.detach(), image.detach()
+    return (
+        fooling + sum(weights[name] * SCALES.get(name, 1) * term for name, term in terms.items()),
+        mask.detach(),
+        image.detach(),
+    )
 
 
 def _discriminators_loss(discriminators: Weights, batch: Any, mask: Tensor, image: Tensor) -> Tensor:
