@@ -45,3 +45,16 @@ def test_a_grower_opens_whole():
     np.testing.assert_allclose(grower.stages.cuts, EXPECTED["cuts"])
     photo, line = rsnet.read_photo(V1 / "data/images/synthetic_00.png"), np.eye(48, dtype=bool)
     assert grower.grow(photo, line, 3).mask.sum() > 2 * line.sum()
+
+
+def test_a_bundle_of_version_3_and_a_grower_of_version_2_open_whole():
+    """They hold the weights of the older fixtures, with the fields that these versions added."""
+    model, grower = (
+        rsnet.load_model(V1.with_name("v3") / "model.rsnet"),
+        cracks.load_grower(V1.with_name("v3") / "grower.rsnet"),
+    )
+    expected = json.loads((V1.with_name("v2") / "expected.json").read_text())["probability"]
+    probability = model.probabilities(rsnet.read_photo(V1 / "data/images/synthetic_00.png"))
+    np.testing.assert_allclose(probability[::8, ::8], expected, atol=1e-4)
+    assert model.pyramid and grower.stages.pixels == 2304 and grower.styles.shape == (2, 4)
+    np.testing.assert_allclose(grower.stages.cuts, EXPECTED["cuts"])
