@@ -31,7 +31,7 @@ def test_new_cracks_are_dark_where_labelled_and_range_from_hairlines_to_gaps():
         assert image[label].mean() < 0.59
         assert (image[ndimage.distance_transform_edt(~label) > 4] > 0.55).mean() > 0.999
         pieces = ndimage.label(label, np.ones((3, 3)))[0]
-        assert np.bincount(pieces[label]).max() > 0.6 * label.sum()
+        assert np.bincount(pieces[label]).max() > 0.5 * label.sum()  # A branch can fork just outside the crop.
         widths.append(2 * ndimage.distance_transform_edt(label).max())
     assert min(widths) <= 5 and max(widths) > 14 and (images.min(axis=(1, 2)) > 0.45).any()
 

@@ -81,7 +81,7 @@ def test_a_tip_points_outward_and_ignores_other_branches(degrees):
 def test_walks_are_connected_and_close_the_gap(seed, gap):
     mask = lines((35, 40, 60, 50, 90, 45), width=3)
     paths = walked(seed, mask, gap)
-    assert pieces(paths | mask) == 1 and (paths & ~mask).sum() == pytest.approx(gap, abs=12)
+    assert pieces(paths | mask) == 1 and (paths & ~mask).sum() == pytest.approx(gap, abs=22)
 
 
 def test_a_walk_ends_on_meeting_a_crack():

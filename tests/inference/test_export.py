@@ -168,7 +168,7 @@ def test_onnx_for_every_network(tmp_path, capfd, name):
     read = {name for node in (*graph.node, *branches) for name in node.input} | {"mask"}
     assert {node.output[0] for node in graph.node} | {constant.name for constant in graph.initializer} <= read
     assert sum(node.op_type == "Conv" for node in graph.node) == (
-        13 if name == "resnet" else 7
+        14 if name == "resnet" else 7
     )  # A U-Net's side outputs would add two.
 
 

@@ -35,7 +35,7 @@ def assert_close(found, expected, share):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_fused_network_equals_the_plain_one(name):
     architecture = Architecture(name, (8, 4), fold=2, deep_supervision=True, num_classes=2, channels=1)
-    network, images = architecture.build(), normal(2, 8, 16, 1)
+    network, images = architecture.build(), normal(2, 2 * architecture.stride, 4 * architecture.stride, 1)
     # Scales of either sign, and statistics that are not the defaults.
     variables = jax.tree.map(lambda leaf: np.asarray(normal(*leaf.shape)) / 2, architecture.shapes())
     variables["batch_stats"] = jax.tree.map(np.abs, variables["batch_stats"])

@@ -66,7 +66,7 @@ def run_jobs(folder):
     import cracks
     import rsnet
     from cracks.demo import draw_crack
-    from cracks.evaluation import realism
+    from cracks.evaluation import classifiers
     from rsnet import parallel
     from rsnet.inference import tiled
     from rsnet.training import loop
@@ -98,8 +98,8 @@ def run_jobs(folder):
     del tiny["model.widths"]
     cracks.train("cracks/generator", data, folder / "gan", tiny | small).grow(*draw_crack(1, (100, 120)), 3)
     cracks.segment("cracks/grown", data, folder / "grown", TINY | tiny | {"grow.model": str(folder / "gan")})
-    patches = [np.zeros((2, 32, 32, 3), np.uint8)] * 2
-    realism.classifier_auc(patches, patches, [0, 1, 0, 1], seed=0)
+    patches = np.zeros((2, 32, 32, 3), np.uint8)
+    classifiers.small_network(patches, np.array([False, True]), patches)
     parallel._maximum(np.zeros(2, np.int32))
 
     # Later versions of jaxlib lower Pallas kernels only where the CUDA plug-in is installed.

@@ -219,6 +219,7 @@ def test_fine_tuning_starts_from_a_bundle(trained, vessels, tmp_path):
 def test_epochs_set_the_steps_and_validation_logs_the_tolerant_scores(vessels, tmp_path):
     for _ in range(2):  # The second call finds the same run.
         model = rsnet.train("vessels/fast", vessels, tmp_path, TINY | {"train.epochs": 5})
-    last, images = read_log(tmp_path)[-1], len(json.loads((tmp_path / "split.json").read_text())["images"]) - 2
+    last = read_log(tmp_path)[-1]
+    images = [row["split"] for row in json.loads((tmp_path / "split.json").read_text())["images"]].count("train")
     assert last["step"] == model.config["train"]["steps"] == -(-5 * images // 4)
     assert 0 <= last["val/cl_iou"] <= 1 and 0 <= last["val/tolerant_f1"] <= 1
