@@ -18,8 +18,7 @@ def get_config() -> ConfigDict:
     config.run = run = general.get_config()
     cameras = run.augment.extra.to_dict()
     run.augment.extra = {}
-    run.data.val_fraction, run.input.mode = 0.0, "fold"
-    run.model.update(name="unet", widths=(32, 32, 64, 64))
+    run.data.val_fraction = 0.0
     run.train.update(steps=2000, batch=8, crop=96, learning_rate=8e-3, warmup=0.1)
     trees = {"0_trees": {"name": "cracks.augment.new_vessels:new_vessels"}}
     config.arms = {

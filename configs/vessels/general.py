@@ -1,8 +1,6 @@
-"""The shipped `vessels` model: `vessels/best` on a pretrained encoder, across scales, cameras and lesions.
+"""The shipped `vessels` model: `vessels/best` across scales, cameras and lesions.
 
-    hf download timm/resnet18.a1_in1k model.safetensors --local-dir resnet18
-    rsnet train --config vessels/general --data FOLDER_OF_SETS --workdir runs/general \\
-        --config.train.init_encoder=resnet18/model.safetensors
+    rsnet train --config vessels/general --data FOLDER_OF_SETS --workdir runs/general
 
 rsnet/shipped/vessels.md is its card.
 """
@@ -14,8 +12,7 @@ from rsnet.configs.vessels import best
 def get_config() -> ConfigDict:
     config = best.get_config()
     config.data.update(fundus="yes", folds=8, val_fraction=0.06)
-    config.input.update(mode="resize", contrast="local", diameter=1024, max_diameter=1536)
-    config.model.update(name="resnet", widths=(32, 48, 64))
+    config.input.update(mode="fold", contrast="local", diameter=1024, max_diameter=1536)
     config.augment.update(zoom=1.9, gain=0.4, colour=0.4)
     # Extras run in the order of their keys.
     config.augment.extra = {
@@ -24,7 +21,7 @@ def get_config() -> ConfigDict:
         "3_low_resolution": {"name": "low_resolution"},
     }
     config.loss.thin_weight = 2.0
-    # Four validation images would choose by luck, so the last weights are kept. `studies/cameras` gives the threshold.
-    config.train.update(steps=5600, batch=6, crop=160, learning_rate=3e-3, warmup=0.03, validations=1)
+    # The last weights are kept, since validation on images that a parent has learnt would favour earlier ones.
+    config.train.update(steps=11_000, batch=6, crop=160, learning_rate=4e-3, warmup=0.03, validations=1)
     config.eval.update(flips=False, tune_threshold=False)
     return config
