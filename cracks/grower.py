@@ -51,7 +51,7 @@ class Grower:
         stage: float = 3,
         seed: int | Sequence[int] = 0,
         method: str = "full",
-        quantile: float | None = None,
+        quantile: float | Sequence[float] | None = None,
         **options: Any,
     ) -> Grown:
         """Grows a crack to a later stage, in its mask and in its photo. The arguments are those of `history`.
@@ -68,7 +68,7 @@ class Grower:
         stage: float = 3,
         seed: int | Sequence[int] = 0,
         method: str = "full",
-        quantile: float | None = None,
+        quantile: float | Sequence[float] | None = None,
         *,
         surface: ArrayLike | None = None,
         ignored: ArrayLike | None = None,
@@ -85,8 +85,8 @@ class Grower:
             seed: The same seed gives the same crack, also from `cracks grow`.
             method: `full`, or `uncalibrated` which is the same, uses the generator. For comparisons, `walk` thickens
                 the walk by dilation, and `dilate` does not lengthen.
-            quantile: Picks the targets, from each stage's smallest crack at 0 to its largest at 1. By default the
-                seed does.
+            quantile: Picks the targets, from each stage's smallest crack at 0 to its largest at 1. A pair has one for
+                stage 2 and one for stage 3. By default the seed draws them.
             surface: A mask (h, w) of where the crack may grow. The default is the material that it lies on.
             ignored: A mask (h, w) of pixels that it must avoid.
             width: The mean width to reach at `stage`, such as `12` pixels or `"3mm"`, in place of that stage's.
@@ -94,7 +94,7 @@ class Grower:
             pixel_size: A pixel's side, such as `"0.2mm"`, which a width or a length in such a unit needs.
         """
         check_request(stage, method)
-        if quantile is not None and not 0 <= quantile <= 1:
+        if quantile is not None and not (np.size(quantile) in (1, 2) and all(0 <= q <= 1 for q in np.ravel(quantile))):
             raise RsnetError(f"the quantile must be from 0 to 1, not {quantile}")
         sizes = in_pixels(width, length, pixel_size)
         pixels = images.to_photo(images.Decoded(np.asarray(photo)))
@@ -108,7 +108,9 @@ class Grower:
 
         label, random = read(mask, "mask"), np.random.default_rng(seed)
         source, stages = measure_severity(label), self.stages.for_photo(label.shape)
-        drawn, key = random.uniform(), jax.random.key(random.integers(2**31))
+        # The stages' draws are independent. Otherwise the largest cracks of stage 2 would always grow the most.
+        second, key, third = random.uniform(), jax.random.key(random.integers(2**31)), random.uniform()
+        quantiles = np.broadcast_to((second, third) if quantile is None else quantile, 2)
         start = stage - 1 if any(sizes) else stages.stage(source)
         regions = read(surface, "surface"), read(ignored, "ignored")
         history = History(self.networks, self._on_device, self.styles, pixels, label, source, start, key, *regions)
@@ -120,7 +122,7 @@ class Grower:
             for later in range(int(start) + 1, math.ceil(stage) + 1):
                 before = history.mask_at(history.end)
                 found = measure_severity(before) if history.steps else source
-                target = stages.draw_target(found, later, drawn if quantile is None else quantile)
+                target = stages.draw_target(found, later, float(quantiles[later - 2]))
                 history.add_step(before, found, target, method)
         return history
 

@@ -19,7 +19,7 @@ from rsnet.runtime import files
 
 _SAMPLES = 100  # Per transition: a few sources are each grown several times.
 _TWIN_EVERY = 5  # One in so many cracks is grown again with another seed.
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
+_QUANTILE_STEPS = 0.7548776662, 0.5698402910  # Roberts's R2 sequence, which spreads pairs evenly over a square.
 _SIZES = ("saturation", "half_thickness")
 
 
@@ -60,7 +60,7 @@ class _Trial(NamedTuple):
 
 def _try(grower: Grower, example: Example, stage: int, method: str, seed: int, number: int) -> _Trial:
     # Evenly spread quantiles take the luck of the draw out of the targets' mean.
-    quantile, label = (number + 0.5) * _GOLDEN_RATIO % 1, example.label
+    quantile, label = [(number + 0.5) * step % 1 for step in _QUANTILE_STEPS], example.label
     history, *twins = (
         grower.history(example.photo, label, stage, (seed, number, twin), method, quantile, ignored=example.ignored)
         for twin in range(1 if number % _TWIN_EVERY else 2)
