@@ -263,7 +263,8 @@ class _Run:
     def _row(self, photo: _Photo, used: masks.Mask | None) -> dict[str, Any]:
         job, _, pixels, region, picture = photo
         (height, width), is_fundus = pixels.shape[:2], self.model.spec.preprocessing.fundus
-        judged = quality.assess(pixels[picture.box], picture.limit(region), is_fundus)
+        finest = self.model.levels(pixels[picture.box])[0]
+        judged = quality.assess(pixels[picture.box], picture.limit(region), is_fundus, finest)
         share = 1 if used is None else np.count_nonzero(used) / used.size
         row = {
             "name": job.stem,
@@ -275,7 +276,7 @@ class _Run:
             "fov": "given" if job.fov else "whole" if share == 1 else "estimated" if is_fundus else "without padding",
             "fov_diameter": max(height, width) if used is None else field_of_view.diameter(used) * bool(share),
             "fov_share": share,
-            "scale": self.model.scales(pixels.shape, region)[1] * self.model.levels(pixels[picture.box])[0],
+            "scale": self.model.scales(pixels.shape, region)[1] * finest,
             "threshold": self.model.threshold,
             "brightness": judged.brightness,
             "sharpness": judged.sharpness,

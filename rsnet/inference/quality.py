@@ -22,7 +22,7 @@ class _Limits(NamedTuple):
 
 
 # Below these, a darkened or blurred photo costs a model about five points of Dice or more.
-_FUNDUS_LIMITS, _OTHER_LIMITS = _Limits(35, 0.155), _Limits(10, 0.09)
+_FUNDUS_LIMITS, _OTHER_LIMITS = _Limits(35, 0.155), _Limits(16, 0.09)
 
 
 class Quality(NamedTuple):
@@ -31,16 +31,17 @@ class Quality(NamedTuple):
     flags: list[str]  # Any of "blank", "dark", "blurred" and "no fundus".
 
 
-def assess(photo: images.Photo, region: Mask | None, is_fundus: bool) -> Quality:
+def assess(photo: images.Photo, region: Mask | None, is_fundus: bool, scale: float = 1.0) -> Quality:
     """Measures a photo's brightness and sharpness, and flags what is wrong with it.
 
     Args:
         photo: (h, w, channels), without any bars around it.
         region: Its field of view, or None for all of it.
         is_fundus: Whether it is meant to be a fundus photo.
+        scale: The factor by which a pyramid shrinks it. Blur that this removes does no harm.
     """
     diameter = fov.diameter(region) if is_fundus and region is not None else max(photo.shape[:2])
-    grey, colours, inside = _sample_rows(photo, region, max(diameter / _EYE, 1) if is_fundus else 1)
+    grey, colours, inside = _sample_rows(photo, region, max(diameter / _EYE, 1) if is_fundus else 1 / scale)
     if not inside.any() or frames.is_blank(photo):
         return Quality(None, None, ["blank"])
     limits = _FUNDUS_LIMITS if is_fundus else _OTHER_LIMITS
