@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
     config.folds, config.baseline = 2, "50 from nothing"
     config.run = run = grown.get_config()
     run.grow.method, run.data.val_fraction = "none", 0.0
-    run.train.update(steps=2000, validations=1)
+    run.train.update(steps=1200, validations=1)
     run.eval.update(flips=False, tune_threshold=False)
     recipe = {name: fine_tune.get_config()[name].to_dict() for name in ("augment", "train")}
     config.arms = {"50 from nothing": {"subset": {"images": 50}}, "10 fine-tuned": recipe | {"subset": {"images": 10}}}
