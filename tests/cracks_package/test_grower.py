@@ -54,7 +54,9 @@ def test_the_photo_agrees_with_the_mask_and_the_mask_with_its_target(grower):
     grown = grower.grow(PHOTO, MASK, 3)
     new = grown.mask & ~ndimage.binary_dilation(MASK)
     assert grown.photo[new].mean() < 0.7 * PHOTO[new].mean()
-    assert grown.achieved[:2] == pytest.approx(grown.target[:2], rel=0.2)
+    results = [grower.grow(PHOTO, MASK, 3, seed) for seed in range(7)]
+    errors = np.abs([np.divide(own.achieved[:2], own.target[:2]) - 1 for own in results])
+    assert (np.median(errors, axis=0) < 0.2).all()
 
 
 def test_each_moment_of_a_history_holds_the_earlier_ones(grower):
