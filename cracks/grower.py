@@ -194,3 +194,8 @@ def load_grower(source: files.PathLike | Grower | None = None) -> Grower:
     # Version 1 stored neither the size of its photos nor their cracks' styles.
     stages = Stages(np.array(header["stages"]), header.get("pixels", Stages.pixels))
     return Grower(header["config"], variables, stages, np.reshape(header.get("styles", []), (-1, 4)))
+
+
+def load_from_config(model: str) -> Grower:
+    """Loads the grower that a config's field names: `shipped`, a run directory or a saved file."""
+    return load_grower(None if model == "shipped" else model)

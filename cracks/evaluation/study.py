@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from cracks.augment.grown import CropGrower
 from cracks.gan import training as gan
 from cracks.gan.layers import STRIDE
-from cracks.grower import Grower, load_grower
+from cracks.grower import Grower, load_from_config
 from cracks.severity import Severity, Stages, measure_set, training_indices
 from rsnet.data import provenance
 from rsnet.data.dataset import Dataset, DataSource
@@ -63,7 +63,7 @@ class CrackTrainer(Trainer):
         if inputs.mode not in ("native", "fold") or inputs.scale != 1 or inputs.size or inputs.diameter:
             raise RsnetError("cracks grow at native size, so input.mode must be native or fold, without resizing")
         if config.grow.model:
-            _load(config.grow.model)
+            load_from_config(config.grow.model)
         else:
             gan.check(_generator_config(config))
 
@@ -90,7 +90,7 @@ class CrackTrainer(Trainer):
         if spec.architecture.num_classes > 1 or (spec.preprocessing.channels, spec.preprocessing.bits) != (3, 8):
             raise RsnetError("cracks grow only in 8-bit RGB photos with one class; set grow.method to none")
         if grow.model:
-            grower = _load(grow.model)
+            grower = load_from_config(grow.model)
         else:
             grower = self._train_grower(dataset, _generator_config(config), split.train)
         stages = grower.stages
@@ -129,10 +129,6 @@ class CrackTrainer(Trainer):
         seen = [(dataset.facts[index].digest, dataset.facts[index].label_digest) for index in indices]
         digest = hashlib.sha256(json.dumps([config.to_dict(), seen], sort_keys=True).encode()).hexdigest()
         return Workdir(self._workdir.generators / f"{len(indices)}-images-{digest[:8]}")
-
-
-def _load(model: str) -> Grower:
-    return load_grower(None if model == "shipped" else model)
 
 
 def _generator_config(config: ConfigDict) -> ConfigDict:

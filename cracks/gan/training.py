@@ -14,7 +14,7 @@ from cracks.gan import examples
 from cracks.gan.layers import STRIDE
 from cracks.gan.renderer import DEVIATION
 from cracks.gan.step import GanStep, upgrade_state
-from cracks.grower import Grower, load_grower
+from cracks.grower import Grower, load_from_config
 from cracks.render import looks, sheets
 from cracks.severity import STAGES, Stages, measure_set, training_indices, typical_pixels
 from rsnet import parallel
@@ -123,7 +123,7 @@ def first_state(step: GanStep, config: ConfigDict) -> PyTree:
         "renderer": initialise(networks.renderer, next(seeds), batch.canvas),
     }
     if parent := config.train.init_from:
-        generators = specs.transfer_weights(load_grower(None if parent == "shipped" else parent).variables, generators)
+        generators = specs.transfer_weights(load_from_config(parent).variables, generators)
     inputs = jax.eval_shape(step.discriminator_inputs, batch, batch.canvas.mask, batch.image)
     discriminators = {
         name: initialise(networks.discriminator, next(seeds), *(np.zeros(x.shape, x.dtype) for x in inputs[name]))
