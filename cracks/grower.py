@@ -18,7 +18,7 @@ from cracks.severity import STAGES, Severity, Stages, measure_severity
 from rsnet.data import images, masks
 from rsnet.data.alignment import align
 from rsnet.errors import RsnetError, unknown
-from rsnet.inference import bundle
+from rsnet.inference import bundle, weight_files
 from rsnet.inference.model import compute_dtype
 from rsnet.morphometry import units
 from rsnet.runtime import compile_cache, files
@@ -143,7 +143,9 @@ class Grower:
 
     def save(self, path: files.PathLike, half: bool = False) -> None:
         """Writes one file that `load_grower` reads. `half` stores its kernels as float16."""
-        bundle.write_weights(epath.Path(path), "grower", {"config": self.config} | self.fitted(), self.variables, half)
+        weight_files.write_weights(
+            epath.Path(path), "grower", {"config": self.config} | self.fitted(), self.variables, 16 if half else 32
+        )
 
     def fitted(self) -> dict[str, Any]:
         """What was measured of the training cracks, as JSON."""
@@ -190,7 +192,7 @@ def load_grower(source: files.PathLike | Grower | None = None) -> Grower:
         header, checkpoint = bundle.restore_run(workdir, "crack generator")
         variables = checkpoint.best
     else:
-        header, variables = bundle.read_weights(workdir.root, "grower")
+        header, variables = weight_files.read_weights(workdir.root, "grower")
     # Version 1 stored neither the size of its photos nor their cracks' styles.
     stages = Stages(np.array(header["stages"]), header.get("pixels", Stages.pixels))
     return Grower(header["config"], variables, stages, np.reshape(header.get("styles", []), (-1, 4)))

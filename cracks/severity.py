@@ -21,6 +21,7 @@ from rsnet.runtime import compile_cache, files
 
 STAGES = (1, 2, 3)
 _SLACK = 0.08  # A target this much shorter or thinner than the source is e times less likely.
+_LENGTH_SPREAD = 0.15  # So is one whose length differs by this share.
 _SCALINGS = 100
 _UNKNOWN_PIXELS = 4_000_000
 
@@ -88,14 +89,16 @@ class Stages:
     def draw_target(self, source: Severity, stage: int, quantile: float) -> Severity:
         """A real crack of `stage`. A uniform `quantile` gives results that stage's spread as well as its mean.
 
-        A crack cannot get shorter or thinner, so such targets are unlikely. Sinkhorn's scaling then keeps every target
-        equally likely over the fitted cracks of the stage before.
+        A crack cannot get shorter or thinner, so such targets are unlikely. Nor should a short one take a long
+        target: it would sprout branches, and leave the short targets to long cracks. Sinkhorn's scaling then keeps every
+        target equally likely over the fitted cracks of the stage before.
         """
         later = self.members(stage)
         later = later[later[:, 0].argsort()]
         sizes = np.vstack([self.members(stage - 1), source])[:, None, 1:]
-        shortfall = np.maximum(np.log(sizes / later[:, 1:]), 0).sum(axis=2)
-        odds, scale = np.exp(-np.minimum(shortfall / _SLACK, 80)), np.ones(len(later))
+        gaps = np.log(sizes / later[:, 1:])
+        cost = np.maximum(gaps, 0).sum(axis=2) / _SLACK + (gaps[..., 1] / _LENGTH_SPREAD) ** 2
+        odds, scale = np.exp(-np.minimum(cost - cost.min(axis=1, keepdims=True), 80)), np.ones(len(later))
         for _ in range(_SCALINGS):
             scale = 1 / (odds[:-1].T @ (1 / (odds[:-1] @ scale)))
         chances = (odds[-1] * scale).cumsum()

@@ -15,6 +15,7 @@ from scipy import ndimage
 import rsnet
 from rsnet.data import dataset, provenance
 from rsnet.inference import quality
+from rsnet.pipeline import frames
 from rsnet.runtime import tables
 
 Box = tuple[int, int, int, int]  # Left, top, right, bottom.
@@ -99,7 +100,11 @@ def main() -> None:
             mask, label = np.array(found) >= model.threshold, example.label[top:bottom, left:right]
             overlap += (mask & label)[valid[top:bottom, left:right]].sum()
             area += (1 * mask + label)[valid[top:bottom, left:right]].sum()
-            flagged += bool(quality.assess(photo, model.default_region(photo), is_fundus, model.levels(photo)[0]).flags)
+            flagged += bool(
+                quality.assess(
+                    photo, frames.find_picture(photo), model.default_region(photo), is_fundus, model.levels(photo)[0]
+                ).flags
+            )
         rows.append({"change": name, "Dice": f"{2 * overlap / area:.3f}", "flagged": f"{flagged} of {len(examples)}"})
     print(tables.render(rows, "markdown"))
 

@@ -19,8 +19,8 @@ def get_config() -> ConfigDict:
     config.augment.update(zoom=2.0, gain=0.25, colour=0.07, noise=0.0, shadows=0.35, label_bias=0.6)
     # Extras run in the order of their keys.
     config.augment.extra = {
-        "1_masonry": {"name": "cracks.augment.masonry:masonry", "args": {"share": 0.22}},
-        "2_cracks": {"name": "cracks.augment.new_cracks:new_cracks"},
+        "1_masonry": {"name": "cracks.augment.masonry:masonry", "args": {"share": 0.18, "cracked": 0.5}},
+        "2_cracks": {"name": "cracks.augment.new_cracks:new_cracks", "args": {"share": 0.3}},
         "3_distractors": {"name": "cracks.augment.distractors:distractors"},
         "4_camera": {"name": "camera", "args": {"blur": 1.3, "darkest": 0.75, "cast": 0.07}},
     }

@@ -11,6 +11,8 @@ from ml_collections import ConfigDict
 from rsnet.configs import study
 from rsnet.configs.vessels import general
 
+_TEACHERS = "runs/cameras/fundus-sets/cameras + teacher/fold{fold}-seed0"
+
 
 def get_config() -> ConfigDict:
     config = study.get_config()
@@ -32,5 +34,6 @@ def get_config() -> ConfigDict:
             "model": {"name": "resnet", "widths": (32, 48, 64)},
             "train": {"init_encoder": "resnet18/model.safetensors", "learning_rate": 3e-3},
         },
+        "distilled": {"augment": {"extra": cameras}, "train": {"teacher": _TEACHERS}},
     }
     return config

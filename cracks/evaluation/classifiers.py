@@ -23,7 +23,7 @@ from rsnet.training.specs import load_encoder
 Patches = UInt8[np.ndarray, "n side side 3"]
 # It learns from patches and from whether each is painted, and scores other patches. A higher score means painted.
 Classifier = Callable[[Patches, Bool[np.ndarray, " n"], Patches], Float[np.ndarray, " m"]]
-_PATCH, _PATCHES_PER_IMAGE = 32, 24
+PATCH, _PATCHES_PER_IMAGE = 32, 24
 _STEPS, _BATCH = 400, 64
 _FOLDS, _RESAMPLES = 3, 200
 _NETWORK, _OPTIMIZER = Discriminator((16, 32, 32)), optax.adam(optax.cosine_decay_schedule(2e-3, _STEPS))
@@ -31,10 +31,10 @@ _NETWORK, _OPTIMIZER = Discriminator((16, 32, 32)), optax.adam(optax.cosine_deca
 
 def cut_patches(photo: Photo, where: Mask) -> Patches:
     """Patches centred on pixels of `where`, wholly inside the photo."""
-    half = _PATCH // 2
+    half = PATCH // 2
     corners = np.random.default_rng(0).permutation(np.argwhere(where[half:-half, half:-half]))[:_PATCHES_PER_IMAGE]
-    patches = [photo[top : top + _PATCH, left : left + _PATCH] for top, left in corners]
-    return np.array(patches, np.uint8).reshape(-1, _PATCH, _PATCH, 3)
+    patches = [photo[top : top + PATCH, left : left + PATCH] for top, left in corners]
+    return np.array(patches, np.uint8).reshape(-1, PATCH, PATCH, 3)
 
 
 @jax.jit

@@ -75,6 +75,11 @@ def _try(grower: Grower, example: Example, stage: int, method: str, seed: int, n
     return _Trial(shape, errors, mask[label].mean(), after > before, diversity, patches)
 
 
+def _surface_patches(example: Example) -> classifiers.Patches:
+    is_clear = ~ndimage.maximum_filter(example.label, classifiers.PATCH + 8)
+    return classifiers.cut_patches(images.conform(example.photo), is_clear)
+
+
 def _summary(shapes: Sequence[dict[str, float]], trials: Sequence[_Trial] = ()) -> dict[str, Any]:
     summary: dict[str, Any] = {"masks": len(shapes)}
     for name in shapes[0]:
@@ -110,6 +115,7 @@ def quality(
 
     Returns:
         `masks`, with the shape statistics, and `photos`, with each classifier's AUC for painted against real patches.
+        Its `surface` rows are a control: the AUC for patches of the same photos that hold no crack and no paint.
     """
     grower, dataset = load_grower(model), open_cracks(data, **reading)
     judges = {"classifier": classifiers.small_network} | (
@@ -138,5 +144,9 @@ def quality(
                 genuine = [classifiers.cut_patches(images.conform(own.photo), own.label) for own in examples]
                 painted = [trial.patches for trial in trials if trial.patches is not None]
                 groups = [subject[index] for index in (*peers, *jobs)]
-                photos.append(start | classifiers.score(judges, genuine, painted, groups, seed))
+                photos.append(start | {"patches": "cracks"} | classifiers.score(judges, genuine, painted, groups, seed))
+                # Wide cracks are photographed from nearer, so their sound surface alone may give them away.
+                near, far = ([_surface_patches(dataset[index]) for index in own] for own in (peers, sources))
+                control = classifiers.score(judges, near, far, [subject[index] for index in (*peers, *sources)], seed)
+                photos.append(start | {"patches": "surface"} | control)
     return files.stamp("quality", {"split": split, "masks": masks, "photos": photos})

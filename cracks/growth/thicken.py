@@ -41,7 +41,8 @@ def lengthen(
     if method == "dilate":
         return Lengthened(mask, skeleton, jnp.zeros(mask.shape))
     gap = target.length * size.prod() - skeleton.sum()
-    progress = walk.draw(walk.walk(key, mask, size, gap, source.half_thickness, surface), mask.shape)
+    paths = walk.walk(key, mask, size, gap, source.half_thickness, surface, target.half_thickness)
+    progress = walk.draw(paths, mask.shape)
     return Lengthened(mask, skeleton | (progress > 0), progress * ~mask)
 
 

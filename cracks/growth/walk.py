@@ -35,11 +35,13 @@ def walk(
     gap: Float[Array, ""],
     half_thickness: Float[Array, ""],
     surface: Bool[Array, "h w"] | None = None,
+    widened: Float[Array, ""] | None = None,
 ) -> Paths:
     """8-connected paths from the crack's tips and sides that add about `gap` pixels to its skeleton.
 
     `size` is the image's size within a padded `mask`. A walk ends at the border, on leaving the `surface` or on
-    meeting a crack; its share of the gap then goes to the others.
+    meeting a crack; its share of the gap then goes to the others. `widened` is the half-thickness that the crack will
+    be given, if that is not its present one.
     """
     tip_key, side_key, turn_key, noise_key, share_key = jax.random.split(key, 5)
     crack = bits.pack(mask)
@@ -70,7 +72,8 @@ def walk(
 
     room = (is_new & is_open & is_real[:, None]).sum(axis=1)
     pace = jax.random.uniform(share_key, room.shape, minval=0.3)
-    lengths = _share_out(gap, room, pace, is_branch, steps, shortest=12 + 10 * half_thickness)
+    shortest = 12 + 10 * (half_thickness if widened is None else widened)
+    lengths = _share_out(gap, room, pace, is_branch, steps, shortest)
     added = is_new.cumsum(axis=1) - is_new
     return Paths(points, is_open & (added < lengths[:, None]))
 

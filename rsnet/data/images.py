@@ -2,6 +2,7 @@
 
 import io
 
+import imagecodecs
 import numpy as np
 from etils import epath
 from jaxtyping import Shaped, UInt, UInt8, UInt16
@@ -135,8 +136,14 @@ def _to_8_bits(photo: UInt16[np.ndarray, "h w channels"]) -> UInt8[np.ndarray, "
 
 def encode(pixels: Shaped[np.ndarray, "h w *channels"] | Image.Image, suffix: str = ".png") -> bytes:
     """The picture as PNG, or as JPEG for the suffix `.jpg`. A boolean mask becomes 0 and 255."""
-    if not isinstance(pixels, Image.Image):
-        pixels = Image.fromarray(pixels * np.uint8(255) if pixels.dtype == bool else pixels)
+    if isinstance(pixels, np.ndarray):
+        is_mask = pixels.dtype == bool
+        pixels = np.ascontiguousarray(pixels * np.uint8(255) if is_mask else pixels)
+        if suffix != ".jpg":
+            # Trying every filter on each row and searching for repeats, as Pillow does, takes three times as long.
+            row_filter, strategy = imagecodecs.PNG.FILTER["NONE" if is_mask else "UP"], imagecodecs.PNG.STRATEGY.RLE
+            return bytes(imagecodecs.png_encode(pixels, level=1, filter=row_filter, strategy=strategy))
+        pixels = Image.fromarray(pixels)
     encoded = io.BytesIO()
     if suffix == ".jpg":
         pixels.save(encoded, "JPEG", quality=92, subsampling=0)

@@ -114,7 +114,7 @@ def seen_images(described: Mapping[str, Any], inherited: Sequence[str] = ()) -> 
 
     Args:
         described: What `describe_split` gave, in any version.
-        inherited: What `learnt_from` gave for the model that this one was fine-tuned from.
+        inherited: What `learnt_from` gave for the models that this one was fine-tuned or distilled from.
     """
     rows = described["images"]
     seen = {name: [row["digest"] for row in rows if row["split"] == name] for name in ("train", "val", "test")}

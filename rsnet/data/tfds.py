@@ -62,9 +62,7 @@ class Builder(tfds.core.dataset_builder.ShardBasedBuilder):
         }
 
     def _shard(self, indices: list[int]) -> Iterator[tuple[str, dict[str, Any]]]:
-        for record in files.map_ahead(self._record, indices):
-            if isinstance(record, RsnetError):
-                raise record
+        for record in files.or_raise(files.map_ahead(self._record, indices)):
             yield record["name"], record
 
     def _record(self, index: int) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Runs a model over a data set and counts its pixels: the one path for validation, `evaluate`, `compare` and sweeps."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,17 +76,10 @@ def count_model(
 
     # Decoding and counting both overlap the network. Few threads do either, since each holds a whole image.
     threads = 4 if parallel.on_accelerator() else 1
-    predictions = model.stream(_or_raise(files.map_ahead(read, parallel.process_share(indices), 2 * threads)))
-    for outcome in _or_raise(files.map_ahead(score, predictions, threads)):
+    predictions = model.stream(files.or_raise(files.map_ahead(read, parallel.process_share(indices), 2 * threads)))
+    for outcome in files.or_raise(files.map_ahead(score, predictions, threads)):
         counted.add(*outcome)
     return ConfusionCounts.merge(parallel.gather(counted))
-
-
-def _or_raise(outcomes: Iterator[Any]) -> Iterator[Any]:
-    for outcome in outcomes:
-        if isinstance(outcome, RsnetError):
-            raise outcome
-        yield outcome
 
 
 def _class_matcher(model: Model, dataset: Dataset) -> Callable[[Array], Array]:

@@ -3,16 +3,11 @@
 A bundle is a NumPy `.npz` archive: one array per weight, and a JSON header. Reading one never unpickles.
 """
 
-import contextlib
 import dataclasses
-import functools
 import logging
-import re
-from collections.abc import Iterator, Mapping
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from etils import epath
 from jaxtyping import PyTree
@@ -22,6 +17,7 @@ from rsnet.data.meaning import Meaning
 from rsnet.errors import RsnetError
 from rsnet.inference.model import Model
 from rsnet.inference.spec import ModelSpec
+from rsnet.inference.weight_files import Bits, flatten, read_weights, reading, write_weights
 from rsnet.models import migration
 from rsnet.runtime import compile_cache, files, plugins
 from rsnet.runtime.workdir import Workdir
@@ -33,11 +29,6 @@ log = logging.getLogger(__name__)
 EXTENSION = ".rsnet"
 ModelSource = files.PathLike | Model
 _PRECISIONS = "auto", "float32", "bfloat16"
-_PATH_FIELDS = (
-    *("data.images", "data.labels", "data.negatives"),
-    *("train.init_from", "train.init_encoder", "grow.model", "generator.train.init_from"),
-)
-_LIKE_A_PATH = re.compile(r"[/\\]|^[^:]*\.[A-Za-z]\w{1,4}$")
 
 
 def shipped_in(package: str) -> dict[str, epath.Path]:
@@ -75,19 +66,9 @@ def load_model(source: ModelSource, trust_code: bool | str = False) -> Model:
     raise RsnetError(f"{source}: not a run directory, a bundle or a shipped model ({', '.join(sorted(shipped))})")
 
 
-@contextlib.contextmanager
-def _reading(path: epath.Path) -> Iterator[None]:
-    """Reports content of the wrong form as a damaged file."""
-    try:
-        yield
-    except (RsnetError, LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
-        reason = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise RsnetError(f"{path}: damaged: {reason}") from error
-
-
 def _assemble(record: dict[str, Any], members: list[PyTree], path: epath.Path, trust_code: bool | str) -> Model:
     """Makes a model from what a bundle's header holds, and from weights of any version. It imports no network."""
-    with _reading(path):
+    with reading(path):
         spec, config, threshold = ModelSpec.from_json(record["design"]), record["config"], record["threshold"]
         sections = [config[name] for name in ("data", "train", "eval")]
         sound = {
@@ -118,11 +99,11 @@ def _checked(model: Model, path: epath.Path) -> Model:
     """Refuses weights that do not fit the network, without allocating anything of the sizes that it claims."""
     architecture = model.spec.architecture
     try:
-        expected = {name: leaf.shape for name, leaf in _flatten(architecture.shapes()).items()}
+        expected = {name: leaf.shape for name, leaf in flatten(architecture.shapes()).items()}
     except Exception as error:  # The user's own network may have been edited since, and can raise anything.
         cause = error if isinstance(error, RsnetError) else plugins.failure(architecture.name, error)
         raise RsnetError(f"{path}: {cause}") from error
-    for arrays in map(_flatten, model.members):
+    for arrays in map(flatten, model.members):
         for name in sorted(expected.keys() | arrays.keys()):
             found, needed = arrays[name].shape if name in arrays else "absent", expected.get(name, "absent")
             if found != needed:
@@ -140,7 +121,7 @@ def restore_run(workdir: Workdir, kind: str) -> tuple[dict[str, Any], "Checkpoin
     from rsnet.runtime import checkpoints  # Importing orbax takes a second, which bundles need not pay.
 
     run = files.read_json(workdir.run, "run")
-    with _reading(workdir.run):
+    with reading(workdir.run):
         found, steps = run["kind"], int(run["config"]["train"]["steps"])
     if found != kind:
         raise RsnetError(f"{workdir.root}: holds a {found}, not a {kind}")
@@ -156,7 +137,7 @@ def restore_run(workdir: Workdir, kind: str) -> tuple[dict[str, Any], "Checkpoin
 def _from_run(workdir: Workdir, trust_code: bool | str) -> Model:
     run, checkpoint = restore_run(workdir, "segmenter")
     split = files.read_json(workdir.split, "split")
-    with _reading(workdir.root):
+    with reading(workdir.root):
         record = run | {
             "threshold": checkpoint.best_scores.get("threshold", 0.5),
             "flips": run["config"]["eval"]["flips"],
@@ -177,8 +158,8 @@ def _ensemble(models: list[Model], folder: epath.Path) -> Model:
     )
 
 
-def save_bundle(model: Model, path: epath.Path, half: bool = False) -> None:
-    """Writes a model as one file. `half` stores its kernels as float16, which halves the size."""
+def save_bundle(model: Model, path: epath.Path, bits: Bits = 32) -> None:
+    """Writes a model as one file. `bits` is the precision of its kernels."""
     header = {
         "design": model.spec.to_json(),
         "config": model.config,
@@ -188,51 +169,9 @@ def save_bundle(model: Model, path: epath.Path, half: bool = False) -> None:
         "seen": model.seen,
         "meaning": model.meaning,
     }
-    write_weights(path, "bundle", header, {str(index): member for index, member in enumerate(model.members)}, half)
+    write_weights(path, "bundle", header, {str(index): member for index, member in enumerate(model.members)}, bits)
 
 
 def _from_bundle(path: epath.Path, trust_code: bool | str) -> Model:
     header, members = read_weights(path, "bundle")
     return _assemble(header, list(members.values()), path, trust_code)
-
-
-def write_weights(path: epath.Path, kind: str, header: dict[str, Any], weights: PyTree, half: bool) -> None:
-    """Writes nested dicts of arrays, with a header whose `config` loses its paths."""
-    arrays = _flatten(jax.device_get(weights))
-    # NumPy's format has no bfloat16, and a kernel beyond the range of float16 stays as it is.
-    arrays |= {name: array.astype(np.float32) for name, array in arrays.items() if array.dtype == jax.dtypes.bfloat16}
-    for name, array in arrays.items():
-        if half and name.endswith("kernel") and np.abs(array).max(initial=0) <= np.finfo(np.float16).max:
-            arrays[name] = array.astype(np.float16)
-    files.write_arrays(path, kind, header | {"config": _without_paths(header["config"])}, arrays)
-
-
-def read_weights(path: epath.Path, kind: str) -> tuple[dict[str, Any], PyTree]:
-    """The header and the nested dicts that `write_weights` wrote, with float32 in place of float16."""
-    header, arrays = files.read_arrays(path, kind)
-    weights: dict[str, Any] = {}
-    with _reading(path):
-        for name, array in arrays.items():
-            if array.dtype.kind not in "biuf":
-                raise RsnetError(f"{name} does not hold numbers")
-            *parents, last = name.split("/")
-            branch = functools.reduce(lambda tree, key: tree.setdefault(key, {}), parents, weights)
-            branch[last] = array.astype(np.float32 if array.dtype.kind == "f" else array.dtype.newbyteorder("="))
-    return header, weights
-
-
-def _flatten(tree: PyTree) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
-    }
-
-
-def _without_paths(value: Any, field: str = "") -> Any:
-    """A config without the names of files and folders, which can identify patients, sites and users."""
-    if isinstance(value, Mapping):
-        return {key: _without_paths(part, f"{field}.{key}".lstrip(".")) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_paths(part, field) for part in value]
-    # A plug-in's arguments may hold a path under any name, so text that looks like one goes too.
-    is_path = field in _PATH_FIELDS or ("args." in field and _LIKE_A_PATH.search(str(value)))
-    return "" if isinstance(value, str) and is_path else value

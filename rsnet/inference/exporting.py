@@ -13,6 +13,7 @@ def export(
     out: files.PathLike,
     *,
     half: bool = False,
+    int8: bool = False,
     threshold: float | None = None,
     flips: bool | None = None,
     pyramid: bool | None = None,
@@ -24,6 +25,7 @@ def export(
         model: Anything that `load_model` takes.
         out: The file to write. It is ONNX if its name ends in `.onnx`.
         half: Whether a bundle stores its kernels as float16, which halves its size.
+        int8: Whether it stores the large ones as bytes, which quarters its size. Check the scores afterwards.
         threshold: Replaces the model's own.
         flips: Replaces the model's own choice of whether to average over four flips.
         pyramid: Replaces the model's own choice of whether to use several scales. An ONNX file always has one.
@@ -37,7 +39,7 @@ def export(
         raise RsnetError(f"{path} exists; choose another --out, or delete it")
     segmenter = configure(load_model(model, trust_code), threshold, flips, pyramid=pyramid)
     if path.suffix.lower() != ".onnx":
-        save_bundle(segmenter, path, half)
+        save_bundle(segmenter, path, 8 if int8 else 16 if half else 32)
         return path
     try:
         from rsnet.inference.onnx_model import to_onnx

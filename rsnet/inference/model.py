@@ -52,6 +52,13 @@ class _Job(Generic[T]):
     pictures: list[_Picture]  # One for each scale, or none if there is nothing to see.
 
 
+class _Batch(NamedTuple, Generic[T]):
+    """Tiles that go through the network together, or photos that need not."""
+
+    tiles: list[tuple[_Job[T], _Picture, tiled.Tile]]
+    blank: Sequence[_Job[T]] = ()
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Model:
     """A trained segmenter, from `rsnet.load_model`. Use `dataclasses.replace` to change its settings.
@@ -158,25 +165,34 @@ class Model:
             bucket. They are zero outside the region, on flat padding and in a blank frame. The order may differ from
             the input's.
         """
-        waiting: dict[Size, list[tuple[_Job[T], _Picture, tiled.Tile]]] = {}
-        # Threads do the host's part and the upload, while this one keeps the device busy.
+        # Threads do the host's part and the upload, while another keeps the device busy.
         threads = 4 if parallel.on_accelerator() else 1
-        for job in files.map_ahead(lambda item: self._upload(*item, picture_of(item[0])), inputs, threads):
-            if isinstance(job, RsnetError):
-                raise job
+        jobs = files.map_ahead(lambda item: self._upload(*item, picture_of(item[0])), inputs, threads)
+        batches, runner = self._batches(files.or_raise(jobs)), self._runner
+
+        def run(batch: _Batch[T]) -> tuple[_Batch[T], list[tiled.TileResult]]:
+            return batch, runner([tile for *_, tile in batch.tiles]) if batch.tiles else []
+
+        for batch, results in files.or_raise(files.map_ahead(run, batches, tiled.concurrent_batches())):
+            yield from ((job.tag, jnp.zeros((self.spec.architecture.num_classes, *job.frame))) for job in batch.blank)
+            yield from self._collect(batch, results)
+
+    def _batches(self, jobs: Iterable[_Job[T]]) -> Iterator[_Batch[T]]:
+        """Cuts photos into tiles, and gathers those of equal shape."""
+        waiting: dict[Size, list[tuple[_Job[T], _Picture, tiled.Tile]]] = {}
+        contrast = self.spec.preprocessing.contrast
+        for job in jobs:
             if not job.pictures:
-                yield job.tag, jnp.zeros((self.spec.architecture.num_classes, *job.frame))
-            contrast = self.spec.preprocessing.contrast
+                yield _Batch([], [job])
             cuts = ((own, tiled.cut(own.upload, contrast, tiled.grid_for(own.working))) for own in job.pictures)
             for picture, tile in ((own, tile) for own, parts in cuts for tile in parts):
                 shape, size = tile.inside.shape, tiled.batch_size(tile)
                 waiting.setdefault(shape, []).append((job, picture, tile))
                 if len(waiting[shape]) == size:
-                    yield from self._run(waiting.pop(shape))
+                    yield _Batch(waiting.pop(shape))
                 elif sum(map(len, waiting.values())) > _WAITING_BATCHES * size:
-                    yield from self._run(waiting.pop(next(iter(waiting))))
-        for batch in waiting.values():
-            yield from self._run(batch)
+                    yield _Batch(waiting.pop(next(iter(waiting))))
+        yield from map(_Batch, waiting.values())
 
     def _upload(self, tag: T, photo: images.Photo, region: Mask | None, picture: frames.Picture | None) -> _Job[T]:
         settings = self.spec.preprocessing
@@ -184,7 +200,7 @@ class Model:
         frame = tiles.bucket(photo.shape[0]), tiles.bucket(photo.shape[1])
         picture = picture or frames.find_picture(photo)
         pixels, inside = photo[picture.box], picture.limit(region)
-        if frames.is_blank(pixels) or (inside is not None and not inside.any()):
+        if picture.is_blank or (inside is not None and not inside.any()):
             return _Job(tag, frame, [])
         # The scale comes from the whole frame, as it does in training.
         scaled = preprocessing.scale_size(pixels.shape, self.scales(photo.shape, region))
@@ -214,9 +230,9 @@ class Model:
         network = tiled.Network(self.spec.architecture, self.spec.preprocessing.contrast, dtype)
         return tiled.Runner(network, self.members, self.flips)
 
-    def _run(self, batch: list[tuple[_Job[T], _Picture, tiled.Tile]]) -> Iterator[tuple[T, Padded]]:
-        """Runs the network on a batch of tiles, and gives the photos that it completes."""
-        for (job, picture, _), result in zip(batch, self._runner([tile for *_, tile in batch]), strict=True):
+    def _collect(self, batch: _Batch[T], results: list[tiled.TileResult]) -> Iterator[tuple[T, Padded]]:
+        """Gives the photos that a batch's results complete."""
+        for (job, picture, _), result in zip(batch.tiles, results, strict=True):
             picture.results.append(result)
             if all(len(own.results) == len(tiled.grid_for(own.working).windows) for own in job.pictures):
                 padded = functools.reduce(jnp.maximum, map(self._join, job.pictures))

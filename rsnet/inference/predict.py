@@ -264,7 +264,7 @@ class _Run:
         job, _, pixels, region, picture = photo
         (height, width), is_fundus = pixels.shape[:2], self.model.spec.preprocessing.fundus
         finest = self.model.levels(pixels[picture.box])[0]
-        judged = quality.assess(pixels[picture.box], picture.limit(region), is_fundus, finest)
+        judged = quality.assess(pixels, picture, region, is_fundus, finest)
         share = 1 if used is None else np.count_nonzero(used) / used.size
         row = {
             "name": job.stem,

@@ -31,18 +31,22 @@ class Quality(NamedTuple):
     flags: list[str]  # Any of "blank", "dark", "blurred" and "no fundus".
 
 
-def assess(photo: images.Photo, region: Mask | None, is_fundus: bool, scale: float = 1.0) -> Quality:
+def assess(
+    photo: images.Photo, picture: frames.Picture, region: Mask | None, is_fundus: bool, scale: float = 1.0
+) -> Quality:
     """Measures a photo's brightness and sharpness, and flags what is wrong with it.
 
     Args:
-        photo: (h, w, channels), without any bars around it.
+        photo: (h, w, channels).
+        picture: Its part that is not padding.
         region: Its field of view, or None for all of it.
         is_fundus: Whether it is meant to be a fundus photo.
         scale: The factor by which a pyramid shrinks it. Blur that this removes does no harm.
     """
+    photo, region = photo[picture.box], picture.limit(region)
     diameter = fov.diameter(region) if is_fundus and region is not None else max(photo.shape[:2])
     grey, colours, inside = _sample_rows(photo, region, max(diameter / _EYE, 1) if is_fundus else 1 / scale)
-    if not inside.any() or frames.is_blank(photo):
+    if not inside.any() or picture.is_blank:
         return Quality(None, None, ["blank"])
     limits = _FUNDUS_LIMITS if is_fundus else _OTHER_LIMITS
     brightness, sharpness = float(grey[inside].mean()), _sharpness(grey, inside)

@@ -22,12 +22,13 @@ from rsnet.ops import resizing, tiles
 from rsnet.ops.fusion import stored
 from rsnet.pipeline import preprocessing
 from rsnet.pipeline.preprocessing import BothTaps, Size, Statistics, Upload
-from rsnet.runtime import traces
+from rsnet.runtime import files, traces
 
 MAX_TILE = 1536
 FLIPS = ((False, False), (False, True), (True, False), (True, True))
 _PIXELS_PER_CALL = 2**21  # About as many as it takes to keep an accelerator busy.
 _MOST_TILES_PER_CALL = 8
+_MOST_THREADS = 4  # Each holds one tile's activations.
 Padded = Float[Array, "classes h w"]
 TileResult = Float[Array, "h w classes"]
 
@@ -107,6 +108,13 @@ def batch_size(tile: Tile) -> int:
     return parallel.local_device_count() * min(max(filling, 1), _MOST_TILES_PER_CALL)
 
 
+def concurrent_batches() -> int:
+    """A CPU shares a small convolution between its cores poorly, so it is given several tiles at once."""
+    return (
+        1 if parallel.on_accelerator() or parallel.local_device_count() > 1 else min(files.THREADS + 1, _MOST_THREADS)
+    )
+
+
 class Runner:
     """Runs an ensemble on batches of tiles. Its weights go to the devices once, when they are first needed."""
 
@@ -134,7 +142,8 @@ class Runner:
             run(self._network, variables, batch, None if flip is None else jnp.array([flip] * len(batch)))
             for variables, flip in itertools.product(self._placed[is_split], self._flips)
         )
-        return functools.reduce(_add, results)[:count]
+        totals = functools.reduce(_add, results)[:count]
+        return totals if parallel.on_accelerator() else jax.block_until_ready(totals)
 
 
 @jax.jit

@@ -120,10 +120,9 @@ class Pipeline:
             )
         # The steps that are being read count against the same memory as a resident set would.
         threads = int(np.clip(self._budget // (2 * len(self._slots) * device_words), 1, files.THREADS))
-        for pool in files.map_ahead(lambda crops: self._load_step(patch, *crops), self._plans(start), threads):
-            if isinstance(pool, RsnetError):
-                raise pool
-            yield pool
+        yield from files.or_raise(
+            files.map_ahead(lambda crops: self._load_step(patch, *crops), self._plans(start), threads)
+        )
 
     def _plans(self, start: int) -> Iterator[tuple[np.ndarray, ...]]:
         """For each step from `start`, what `sampling.plan` gives for this host's slots."""

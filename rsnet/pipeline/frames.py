@@ -21,6 +21,7 @@ _SMALLEST_PICTURE = 32
 _SMALLEST_WEDGE = 24  # Along a shorter edge, an arc cannot be told from a straight line.
 _SAMPLES = 128  # How many places along a side are looked at.
 _BLOCK = 4  # The side of the blocks whose means tell detail from noise.
+_GROWING_SPANS = (0, *(4**power for power in range(9)))  # Most photos are settled by their first line.
 Lines = Shaped[np.ndarray, "depth along channels"]  # A photo, turned so that one of its sides comes first.
 
 
@@ -29,6 +30,7 @@ class Picture(NamedTuple):
 
     box: tuple[slice, slice]
     inside: Mask | None  # Within the box. None is all of it.
+    is_blank: bool
 
     def limit(self, region: Mask | None) -> Mask | None:
         """The part of a frame's region that lies in the picture, cut to the box. None is all of it."""
@@ -54,6 +56,8 @@ def find_picture(photo: Photo) -> Picture:
     picture, inside = photo[box], None
     for down, across in itertools.product((1, -1), repeat=2):
         corner = picture[::down, ::across]
+        if min(picture.shape[:2]) < _SMALLEST_PICTURE or _departure(corner[:3, :3], corner[0, 0]).max() > 2 * _FLAT:
+            continue
         # A triangle is followed along its longer leg, since a slight turn leaves one that is only a few pixels deep.
         side, top_edge = (_run_length(_departure(leg, corner[0, 0]) <= _FLAT) for leg in (corner[:, 0], corner[0]))
         axes = (0, 1) if side >= top_edge else (1, 0)
@@ -61,7 +65,7 @@ def find_picture(photo: Photo) -> Picture:
             inside = np.ones(picture.shape[:2], bool) if inside is None else inside
             turned = inside[::down, ::across].transpose(axes)
             turned &= np.arange(turned.shape[1]) >= widths[:, None]
-    return Picture(box, inside)
+    return Picture(box, inside, is_blank(picture))
 
 
 def _sides(photo: Photo) -> list[Lines]:
@@ -74,12 +78,17 @@ def _sample(lines: Lines) -> Lines:
 
 def _departure(pixels: np.ndarray, colour: np.ndarray) -> np.ndarray:
     """How far each pixel is from the colour, in the channel where it is farthest."""
-    return np.maximum.reduce([np.abs(pixels[..., i].astype(np.int32) - value) for i, value in enumerate(colour)])
+    # With the channels first, NumPy's inner loops are long ones.
+    return (
+        np.abs(np.subtract(pixels.T, colour.reshape(-1, *[1] * (pixels.ndim - 1)), dtype=np.int32, order="C"))
+        .max(axis=0)
+        .T
+    )
 
 
 def _flat_lines(lines: Lines) -> int:
     """How many lines in a row have the first pixel's colour."""
-    for start, stop in itertools.pairwise((0, *4 ** np.arange(9))):
+    for start, stop in itertools.pairwise(_GROWING_SPANS):
         is_flat = _departure(lines[start:stop], lines[0, 0]).max(axis=1) <= _FLAT
         if not is_flat.all():
             return int(start + is_flat.argmin())
@@ -90,7 +99,7 @@ def _bars(photo: Photo) -> list[int]:
     """The depth of the bar at the top, at the bottom, on the left and on the right."""
     flat = [_flat_lines(_sample(lines)) for lines in _sides(photo)]
     inner = photo[flat[0] : len(photo) - flat[1], flat[2] : photo.shape[1] - flat[3]]
-    if min(inner.shape[:2]) < _SMALLEST_PICTURE:
+    if not any(flat) or min(inner.shape[:2]) < _SMALLEST_PICTURE:
         return [0] * 4
     depths = []
     for count, outer_lines, inner_lines in zip(flat, _sides(photo), _sides(inner), strict=True):
@@ -117,8 +126,6 @@ def _find_edge(departure: Shaped[np.ndarray, "depth along"]) -> int | None:
 def _wedge(photo: Photo) -> Float[np.ndarray, " h"] | None:
     """How far a triangle of padding in the top left corner reaches along each row, or None if there is none."""
     colour = photo[0, 0]
-    if min(photo.shape[:2]) < _SMALLEST_PICTURE or _departure(photo[:3, :3], colour).max() > 2 * _FLAT:
-        return None
     # A turned picture can stop a pixel or two short of the side, so a few columns are looked at.
     side = _departure(photo[:, :4], colour).max(axis=1)
     for tolerance in (_FLAT, _CLEAR_STEP, 3 * _CLEAR_STEP):  # The wider ones see through JPEG's ripples.

@@ -22,7 +22,7 @@ from rsnet.errors import RsnetError, raise_all
 PathLike = str | os.PathLike[str]
 # The version that each stored format is written in. Raise one when older releases could misread the new content.
 VERSIONS = {
-    "bundle": 3,
+    "bundle": 4,
     "checkpoint": 2,
     "grower": 2,
     "manifest": 1,
@@ -90,7 +90,8 @@ def write_bytes(path: epath.Path, content: bytes) -> None:
             _store(path).pipe_file(str(path), content)  # An object appears only when its upload is complete.
             return
         target = pathlib.Path(path)  # Each of epath's own operations takes longer than writing a small file.
-        target.parent.mkdir(parents=True, exist_ok=True)
+        if not target.parent.is_dir():
+            target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{uuid.uuid4().hex}.partial")
         try:
             partial.write_bytes(content)
@@ -203,6 +204,14 @@ def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int = THREADS
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def or_raise(outcomes: Iterable[R | RsnetError]) -> Iterator[R]:
+    """What `map_ahead` gave, up to the first error, which is raised."""
+    for outcome in outcomes:
+        if isinstance(outcome, RsnetError):
+            raise outcome
+        yield outcome
 
 
 def map_all(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -5,6 +5,7 @@ without a record, or one that has been edited since, is the user's own.
 """
 
 import hashlib
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -101,7 +102,9 @@ def may_write(path: epath.Path, origin: Origin) -> bool:
 
 def check(planned: Iterable[tuple[epath.Path, Origin]]) -> None:
     """Refuses, before any work is done, if one of the outputs would replace a file that must be kept."""
-    files.map_all(lambda output: _replaceable(*output), planned)
+    # On a disk, looking for a file takes far less time than starting a thread.
+    doubtful = [(path, origin) for path, origin in planned if files.is_remote(path) or os.path.lexists(path)]
+    files.map_all(lambda output: _replaceable(*output), doubtful)
 
 
 def write(path: epath.Path, content: bytes, origin: Origin, details: Mapping[str, Any] | None = None) -> None:

@@ -69,6 +69,7 @@ _RULES: dict[str, Rule] = {
     "train.warmup": _within(0, 0.9),
     "train.precision": _one_of("auto", "float32", "bfloat16"),
     "train.init_input": _one_of("parent", "config"),
+    "train.teacher_share": _within(0, 1),
     "train.validations": _within(1),
     "train.log_every": _within(1),
 }

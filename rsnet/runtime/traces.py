@@ -7,6 +7,7 @@ import contextlib
 import functools
 import hashlib
 import pathlib
+import threading
 from collections.abc import Callable, Hashable
 from importlib import metadata
 from typing import Any
@@ -16,6 +17,8 @@ from jaxtyping import PyTree
 
 from rsnet.runtime import compile_cache
 
+_TRACING = threading.Lock()  # Threads that need the same program then trace it once.
+
 
 def call(function: Callable[..., Any], settings: Hashable, *arguments: PyTree) -> Any:
     """`function(settings, *arguments)`, compiled. Its result holds only arrays, lists, tuples and dicts.
@@ -24,7 +27,9 @@ def call(function: Callable[..., Any], settings: Hashable, *arguments: PyTree) -
     """
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-    return _program(function, settings, structure, shapes)(*leaves)
+    with _TRACING:
+        program = _program(function, settings, structure, shapes)
+    return program(*leaves)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,12 @@ from rsnet.evaluation.validation import validate
 from rsnet.inference.bundle import load_model
 from rsnet.inference.model import Model, compute_dtype
 from rsnet.inference.spec import ModelSpec
-from rsnet.pipeline.augment import Augmentation, Editor
+from rsnet.pipeline.augment import Augmentation, Crop, Editor
 from rsnet.pipeline.batches import CropSpec, Pipeline
 from rsnet.runtime import compile_cache, files, settings
 from rsnet.runtime.checkpoints import Checkpoint
 from rsnet.runtime.workdir import Workdir
-from rsnet.training import loop, runs, specs
+from rsnet.training import distillation, loop, runs, specs
 from rsnet.training.losses import Objective
 from rsnet.training.optimizers import Optimizer
 from rsnet.training.step import SegmentationStep
@@ -47,6 +47,8 @@ class Trainer:
         parallel.batch_slots(config.train.batch)
         if not config.train.init_from:
             specs.check_network(config)
+            if config.train.freeze_batch_norm:
+                raise RsnetError("train.freeze_batch_norm needs train.init_from, since a new network has no statistics")
         # Making these finds the plug-ins and checks their arguments.
         Objective.from_config(config.loss)
         Optimizer.from_config(config.train)
@@ -106,11 +108,15 @@ def run_training(
     if config.train.epochs:
         config = copy.deepcopy(config)
         config.train.steps = math.ceil(config.train.epochs * len(split.train) / config.train.batch)
-    parent = _load_parent(config)
+    parent, teacher = _load_named(config, "init_from"), _load_named(config, "teacher")
+    if parent and len(parent.members) > 1:
+        raise RsnetError(f"{config.train.init_from} is an ensemble; fine-tune one of its runs")
     spec = specs.make_spec(config, dataset, split.train, parent.spec if parent else None)
     spec.architecture.check_crop(_crop_side(config, spec))
+    if teacher:
+        distillation.check(teacher.spec, spec)
     described = provenance.describe_split(dataset, split)
-    inherited = provenance.learnt_from(parent.seen) if parent else []
+    inherited = sorted({mark for model in (parent, teacher) if model for mark in provenance.learnt_from(model.seen)})
     provenance.warn_of_overlaps(dataset, split, inherited)
     record = {"kind": "segmenter", "design": spec.to_json(), "inherited": inherited} | runs.describe_reading(dataset)
 
@@ -134,10 +140,14 @@ def run_training(
                 fresh = specs.load_encoder(config.train.init_encoder, fresh)
             return step.first_state(fresh, config)
 
+        def batches(start: int) -> Iterator[Crop]:
+            crops = pipeline.batches(start, trainer.editor(dataset, config, split, spec))
+            return distillation.with_soft_labels(crops, teacher, config.train.teacher_share) if teacher else crops
+
         task = loop.Task(
             step,
             first_state,
-            lambda start: pipeline.batches(start, trainer.editor(dataset, config, split, spec)),
+            batches,
             lambda variables, _: validate(dataclasses.replace(untrained, members=[variables]), dataset, split.val),
             step.upgrade_state,
             step.upgrade_variables,
@@ -165,14 +175,10 @@ def _check_labels(dataset: Dataset, split: Split) -> None:
         log.warning("the validation labels are all empty, so the last step is kept, with a threshold of 0.5")
 
 
-def _load_parent(config: ConfigDict) -> Model | None:
-    if not config.train.init_from:
-        return None
-    # A parent's own network runs only if the config names it too.
-    parent = load_model(config.train.init_from, trust_code=config.model.name)
-    if len(parent.members) > 1:
-        raise RsnetError(f"{config.train.init_from} is an ensemble; fine-tune one of its runs")
-    return parent
+def _load_named(config: ConfigDict, field: str) -> Model | None:
+    """The model that a field of `train` names. If its network is outside code, the config must name that too."""
+    source = config.train[field].replace("{fold}", str(config.data.fold))
+    return load_model(source, trust_code=config.model.name) if source else None
 
 
 def _crop_side(config: ConfigDict, spec: ModelSpec) -> int:

@@ -149,3 +149,14 @@ def test_a_malformed_header_gets_a_message(tmp_path, field, value, cause):
 def test_malformed_content_gets_a_message(tmp_path, change, cause):
     with pytest.raises(rsnet.RsnetError, match=cause):
         rsnet.load_model(rewritten(tmp_path / "a.rsnet", change))
+
+
+def test_bytes_keep_each_channel_to_half_a_step(tmp_path):
+    model = rsnet.load_model("vessels")
+    kernel = model.members[0]["params"]["down3"]["second"]["conv"]["kernel"]
+    kernel *= np.geomspace(1e-4, 1, kernel.shape[3], dtype=np.float32)  # A faint channel must not vanish,
+    kernel[..., 5] = 0  # nor a dead one become NaN.
+    small, whole = (rsnet.export(model, tmp_path / f"{int8}.rsnet", int8=int8) for int8 in (True, False))
+    assert small.stat().length < 0.4 * whole.stat().length
+    loaded = rsnet.load_model(small).members[0]["params"]["down3"]["second"]["conv"]["kernel"]
+    assert (np.abs(loaded - kernel) <= 0.501 / 127 * np.abs(kernel).max(axis=(0, 1, 2))).all()

@@ -14,6 +14,7 @@ import rsnet
 from rsnet.data import synthetic
 from rsnet.inference import quality
 from rsnet.inference.details import details_of
+from rsnet.pipeline import frames
 
 MODEL = darkness_model()
 
@@ -132,7 +133,10 @@ def test_annotations_hold_the_masks_of_every_run_and_none_that_is_stale(tmp_path
 )
 def test_flags(real_data, change, flags):
     photo = change(rsnet.read_photo(real_data / "CHASE_DB1/Image_03L.jpg"))
-    assert quality.assess(photo, darkness_model(fundus=True).default_region(photo), True).flags == flags
+    assert (
+        quality.assess(photo, frames.find_picture(photo), darkness_model(fundus=True).default_region(photo), True).flags
+        == flags
+    )
 
 
 @pytest.mark.parametrize(("folder", "channels", "photos"), [("scans", 4, 1), ("imagesTs", 3, 1), ("frames", 3, 3)])

@@ -4,6 +4,7 @@ import io
 import warnings
 from typing import Any
 
+import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
@@ -69,8 +70,6 @@ def _deep_pixels(image: Any, content: bytes) -> np.ndarray | None:
         return np.frombuffer(content, ">u2", np.prod(shape), image.tile[0].offset).reshape(shape).astype(np.uint16)
     is_deep_png = image.format == "PNG" and content[24] == 16 and image.mode in ("RGB", "RGBA")
     if is_deep_png or (image.format == "JPEG2000" and image.mode in ("RGB", "RGBA", "LA")):
-        import imagecodecs
-
         return (imagecodecs.png_decode if is_deep_png else imagecodecs.jpeg2k_decode)(content)
     return None
 

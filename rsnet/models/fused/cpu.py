@@ -12,7 +12,7 @@ from rsnet.models.fused.winograd import Kernel
 from rsnet.models.layers import CHANNELS_LAST, FeatureMap
 
 # In prediction, Winograd's transforms pay from so many channels, and its longer compiling from so many products.
-_WINOGRAD_CHANNELS, _WINOGRAD_PRODUCTS = 48, 250_000_000
+_WINOGRAD_CHANNELS, _WINOGRAD_PRODUCTS = 48, 30_000_000
 
 
 def _direct(x: FeatureMap, kernel: Kernel) -> FeatureMap:
