@@ -80,8 +80,6 @@ def get_config() -> ConfigDict:
     train.precision = "auto"  # float32, bfloat16, or auto: bfloat16 on accelerators.
     # False normalises each device's crops alone: far fewer collectives, but results then depend on the device count.
     train.sync_batch_norm = True
-    # Normalises with the stored statistics, as prediction does, and turns dropout off. For fine-tuning in small batches.
-    train.freeze_batch_norm = False
     train.init_from = ""  # A model to fine-tune. Its network and fold replace this config's.
     train.init_input = "parent"  # Whose input size and contrast a fine-tune uses: parent or config.
     train.init_encoder = ""  # For the resnet network, a safetensors file with timm's or torchvision's ResNet-18.

@@ -90,8 +90,8 @@ class Stages:
         """A real crack of `stage`. A uniform `quantile` gives results that stage's spread as well as its mean.
 
         A crack cannot get shorter or thinner, so such targets are unlikely. Nor should a short one take a long
-        target: it would sprout branches, and leave the short targets to long cracks. Sinkhorn's scaling then keeps every
-        target equally likely over the fitted cracks of the stage before.
+        target: it would sprout branches, and leave the short targets to long cracks. Sinkhorn's scaling then keeps
+        every target equally likely over the fitted cracks of the stage before.
         """
         later = self.members(stage)
         later = later[later[:, 0].argsort()]

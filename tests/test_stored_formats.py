@@ -39,7 +39,7 @@ def test_an_unfinished_run_resumes(stored, tmp_path):
 def test_a_newer_field_cannot_change_a_stored_run(stored, tmp_path):
     run = shutil.copytree(stored[0] / "run", tmp_path / "run")
     config = json.loads((run / "run.json").read_text())["config"]
-    with pytest.raises(rsnet.RsnetError, match="input.labels was 'area', now 'any'"):
+    with pytest.raises(rsnet.RsnetError, match="labels was 'area', now 'any'"):
         rsnet.train("base", V1 / "data", run, config | {"input.labels": "any"})
 
 
@@ -65,3 +65,10 @@ def test_a_bundle_of_version_3_and_a_grower_of_version_2_open_whole():
     np.testing.assert_allclose(probability[::8, ::8], expected, atol=1e-4)
     assert model.pyramid and grower.stages.pixels == 2304 and grower.styles.shape == (2, 4)
     np.testing.assert_allclose(grower.stages.cuts, EXPECTED["cuts"])
+
+
+def test_a_bundle_of_version_4_with_a_kernel_of_bytes_opens_whole():
+    folder, photo = V1.with_name("v4"), rsnet.read_photo(V1 / "data/images/synthetic_00.png")
+    probability = rsnet.load_model(folder / "model.rsnet").probabilities(photo)
+    expected = json.loads((folder / "expected.json").read_text())["probability"]
+    np.testing.assert_allclose(probability[::8, ::8], expected, atol=1e-4)

@@ -51,6 +51,7 @@ def plan(on_gpu: bool) -> dict[str, list[Worker]]:
         "host": [(f"free_network.{name}",) for name in ("predict_folder", "predict_start", "streaming")],
         "ceilings": [("jax_nets.ceilings",)],
         "commands": [("commands.everyday",)],
+        "folders": [("folders.compare", name) for name in ("predict", "score", "measure", "check", "synthesize")],
         "sweep": [("sweeps.ours", *sweep), ("sweeps.pytorch", *sweep, fastest)],
         "race": race,
     }

@@ -25,6 +25,6 @@ def get_config() -> ConfigDict:
         "4_camera": {"name": "camera", "args": {"blur": 1.3, "darkest": 0.75, "cast": 0.07}},
     }
     config.loss.skeleton_recall = 0.1
-    config.train.update(steps=12_500, batch=6, crop=192, learning_rate=1.5e-3, warmup=0.03, validations=1)
+    config.train.update(steps=7500, batch=4, crop=256, learning_rate=1.5e-3, warmup=0.03, validations=1)
     config.eval.update(flips=False, pyramid=True)
     return config

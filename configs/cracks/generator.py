@@ -21,7 +21,6 @@ def get_config() -> ConfigDict:
         "teacher",
         "teacher_share",
         "sync_batch_norm",
-        "freeze_batch_norm",
     )
     config.train = {name: value for name, value in shared.train.items() if name not in unused}
     config.train.update(steps=14_000, batch=16, crop=128, learning_rate=5e-4, warmup=0.02, weight_decay=0.0)

@@ -36,7 +36,7 @@ def reading(path: epath.Path) -> Iterator[None]:
 
 def write_weights(path: epath.Path, kind: str, header: dict[str, Any], weights: PyTree, bits: Bits) -> None:
     """Writes nested dicts of arrays, with a header whose `config` loses its paths."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, array in flatten(jax.device_get(weights)).items():
         array = array.astype(np.float32) if array.dtype == jax.dtypes.bfloat16 else array  # NumPy's format has none.
         arrays |= _narrowed(name, array, bits) if name.endswith("kernel") else {name: array}

@@ -163,7 +163,7 @@ class Architecture:
         return self._finish(logits, padded.shape)[:, :height, :width]
 
     def training_logits(
-        self, variables: PyTree, images: Images, key: PRNGKeyArray, sync_batch_norm: bool = True, frozen: bool = False
+        self, variables: PyTree, images: Images, key: PRNGKeyArray, sync_batch_norm: bool = True
     ) -> tuple[list[Logits], PyTree]:
         """One pass in training mode.
 
@@ -173,7 +173,6 @@ class Architecture:
             key: The key for dropout.
             sync_batch_norm: Whether, under rsnet's `pmap`, a network that has an `axis_name` is given that axis, so
                 that its BatchNorm sees the whole batch.
-            frozen: Whether the network is called with `train=False` all the same, which keeps its BatchNorm statistics.
 
         Returns:
             The prediction followed by any side outputs, and the collections that the pass updated.
@@ -181,7 +180,7 @@ class Architecture:
         network = self.build(parallel.bound_axis() if sync_batch_norm else None)
         mutable = ["intermediates", *(name for name in variables if name != "params")]
         logits, updated = self._apply(
-            network, variables, images, True, train=not frozen, mutable=mutable, rngs={"dropout": key}
+            network, variables, images, True, train=True, mutable=mutable, rngs={"dropout": key}
         )
         sides = updated.pop("intermediates", {}).get("side_logits", ())
         if not (self.is_built_in and sync_batch_norm):

@@ -7,7 +7,7 @@ Only a set that is larger than the cache gives other batches: each step then dra
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import grain
@@ -77,7 +77,7 @@ class Pipeline:
         self._budget = config.data.resident_mb * 10**6 // WORD_BYTES
         self.is_resident = bool(self._images.lengths.sum() <= self._budget)
 
-    def batches(self, start: int = 0, editor: augment.Editor | None = None) -> Iterator[augment.Crop]:
+    def batches(self, start: int = 0, editor: augment.Editor | None = None) -> Generator[augment.Crop]:
         """The batches from step `start` to the end of the run."""
         slots, editor = parallel.shard(self._slots), parallel.replicate(editor)
         step, last, call = start, self._config.train.steps, self._spec.steps_per_call

@@ -47,8 +47,6 @@ class Trainer:
         parallel.batch_slots(config.train.batch)
         if not config.train.init_from:
             specs.check_network(config)
-            if config.train.freeze_batch_norm:
-                raise RsnetError("train.freeze_batch_norm needs train.init_from, since a new network has no statistics")
         # Making these finds the plug-ins and checks their arguments.
         Objective.from_config(config.loss)
         Optimizer.from_config(config.train)

@@ -24,13 +24,12 @@ class SegmentationStep:
     objective: Objective
     optimizer: optimizers.Optimizer
     sync_batch_norm: bool = True
-    freeze_batch_norm: bool = False
 
     @classmethod
     def from_config(cls, architecture: Architecture, config: ConfigDict) -> "SegmentationStep":
         """The step of a checked config, for the network that was settled for its run."""
         objective, optimizer = Objective.from_config(config.loss), optimizers.Optimizer.from_config(config.train)
-        return cls(architecture, objective, optimizer, config.train.sync_batch_norm, config.train.freeze_batch_norm)
+        return cls(architecture, objective, optimizer, config.train.sync_batch_norm)
 
     def first_state(self, variables: PyTree, config: ConfigDict) -> PyTree:
         """The state before the first step: the network's `variables`, the `optimizer` and dropout's `seed`."""
@@ -46,7 +45,7 @@ class SegmentationStep:
         def loss_of(params: PyTree) -> tuple[Array, tuple[dict[str, Array], PyTree]]:
             variables = state["variables"] | {"params": params}
             (logits, *sides), updated = self.architecture.training_logits(
-                variables, batch.image, key, self.sync_batch_norm, self.freeze_batch_norm
+                variables, batch.image, key, self.sync_batch_norm
             )
             loss, logged = self.objective(logits, batch)
             # Together, the side outputs count as much as the prediction.

@@ -298,3 +298,11 @@ def test_bad_files_are_named(tmp_path, spoil, cause):
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(RsnetError, match=f"bad.png: .*{cause}"):
         read_photo(path)
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [(bool, ()), (np.uint8, ()), (np.uint8, (3,)), (np.uint16, ())])
+def test_pillow_reads_back_the_png_of_a_turned_array(dtype, channels):
+    top = 2 if dtype is bool else np.iinfo(dtype).max + 1
+    pixels = np.random.default_rng(0).integers(top, size=(9, 14, *channels)).astype(dtype).swapaxes(0, 1)[::-1]
+    stored = np.asarray(Image.open(io.BytesIO(images.encode(pixels))))
+    np.testing.assert_array_equal(stored, pixels * 255 if dtype is bool else pixels)

@@ -30,7 +30,7 @@ def framed(pixels, margins, colour):
 def test_bars_are_found_exactly(store, colour, margins):
     picture = find_picture(store(framed(surface(0), margins, colour)))
     (top, _), (left, _) = margins
-    assert picture == ((slice(top, top + 90), slice(left, left + 130)), None)
+    assert picture == ((slice(top, top + 90), slice(left, left + 130)), None, False)
 
 
 def test_bars_inside_bars_and_in_sixteen_bits():
