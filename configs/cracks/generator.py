@@ -14,14 +14,7 @@ def get_config() -> ConfigDict:
     config.seed = 0
     fields = ("foreground", "line_width", "skip_unlabelled", "resident_mb", "cache_gb", "reuse")
     config.data = {name: shared.data[name] for name in fields}
-    unused = (
-        "epochs",
-        "init_input",
-        "init_encoder",
-        "teacher",
-        "teacher_share",
-        "sync_batch_norm",
-    )
+    unused = ("epochs", "init_input", "init_encoder", "teacher", "teacher_share", "sync_batch_norm")
     config.train = {name: value for name, value in shared.train.items() if name not in unused}
     config.train.update(steps=14_000, batch=16, crop=128, learning_rate=5e-4, warmup=0.02, weight_decay=0.0)
     config.train.update(validations=4, log_every=100)  # Each validation draws a sample sheet.

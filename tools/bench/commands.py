@@ -24,6 +24,7 @@ def everyday(data: Path) -> Rows:
         def predict(images: Path, model: str, out: str) -> list[object]:
             return ["predict", images, "--model", model, "--out", folder / out]
 
+        chase = "--data", data / "CHASE_DB1"
         cases = {
             "--help": ["--help"],
             "predict one CHASE_DB1 photo, first time": predict(photo, "vessels", "first"),
@@ -31,12 +32,21 @@ def everyday(data: Path) -> Rows:
             "predict 30 photos of mixed sizes, first time": predict(mixed, "cracks", "sizes"),
             "predict 300 DeepCrack photos": predict(cracks[0].parent, "cracks", "many"),
             "check HRF": ["check", data / "HRF"],
+            "train 10 steps on CHASE_DB1": ["train", *chase, "--workdir", folder / "run", "--config.train.steps=10"],
+            "evaluate that run": ["evaluate", folder / "run", *chase],
+            "report a study": [
+                "report",
+                Path(__file__).parents[2] / "tests/fixtures/v1/study",
+                "--out",
+                folder / "page",
+            ],
             "measure one HRF label": ["measure", data / "HRF/manual1/01_h.tif"],
         }
         environment = os.environ | {"XDG_CACHE_HOME": name, "JAX_COMPILATION_CACHE_DIR": str(folder / "jax")}
+        environment["JAX_LOG_COMPILES"] = "1"
         for case, words in cases.items():
             command = [sys.executable, "-m", "rsnet", *map(str, words)]
-            seconds = once(
-                functools.partial(subprocess.run, command, env=environment, check=True, capture_output=True)
-            )[1]
-            yield {"work": f"Command: {case}", "who": "rsnet", "ms": 1000 * seconds}
+            run = functools.partial(subprocess.run, command, env=environment, check=True, capture_output=True)
+            finished, seconds = once(run)
+            note = f"{finished.stderr.count(b'Finished XLA compilation')} programs"
+            yield {"work": f"Command: {case}", "who": "rsnet", "ms": 1000 * seconds, "note": note}
