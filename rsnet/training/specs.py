@@ -5,7 +5,6 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
-from flax import traverse_util
 from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
@@ -113,6 +112,8 @@ def load_encoder(path: files.PathLike, fresh: PyTree) -> PyTree:
 
 def transfer_weights(parent: PyTree, fresh: PyTree) -> PyTree:
     """The parent's variables where they fit. Layers that other classes or channels reshape keep the `fresh` ones."""
+    from flax import traverse_util  # `rsnet check` uses this module too, and starts sooner without Flax.
+
     old, new = traverse_util.flatten_dict(parent), traverse_util.flatten_dict(fresh)
     fitting = {path: old[path] for path in new if path in old and old[path].shape == new[path].shape}
     if layers := sorted({"/".join(path[1:-1]) for path in new.keys() - fitting.keys()}):
