@@ -1,6 +1,7 @@
 """The shipped `cracks` model: a pretrained encoder, with drawn cracks, walls and distractors, for unseen surfaces.
 
-    python tools/crack_sets.py general DATA crack-set
+    apt-get download redeclipse-data && dpkg-deb -x redeclipse-data_*.deb textures
+    python tools/crack_sets.py general DATA crack-set --textures textures
     hf download timm/resnet18.a1_in1k model.safetensors --local-dir resnet18
     rsnet train --config cracks/general --data crack-set --workdir runs/cracks \\
         --config.train.init_encoder=resnet18/model.safetensors --config.data.ignore=128
@@ -25,6 +26,6 @@ def get_config() -> ConfigDict:
         "4_camera": {"name": "camera", "args": {"blur": 1.3, "darkest": 0.75, "cast": 0.07}},
     }
     config.loss.skeleton_recall = 0.1
-    config.train.update(steps=7500, batch=4, crop=256, learning_rate=1.5e-3, warmup=0.03, validations=1)
+    config.train.update(steps=7500, batch=4, crop=256, learning_rate=1e-3, warmup=0.03, validations=1)
     config.eval.update(flips=False, pyramid=True)
     return config
