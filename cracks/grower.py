@@ -21,6 +21,7 @@ from rsnet.errors import RsnetError, unknown
 from rsnet.inference import bundle, weight_files
 from rsnet.inference.model import compute_dtype
 from rsnet.morphometry import units
+from rsnet.morphometry.centreline import trace
 from rsnet.runtime import compile_cache, files
 from rsnet.runtime.workdir import Workdir
 
@@ -115,9 +116,7 @@ class Grower:
         regions = read(surface, "surface"), read(ignored, "ignored")
         history = History(self.networks, self._on_device, self.styles, pixels, label, source, start, key, *regions)
         if source.saturation and any(sizes):
-            target = _sized_target(source, label.shape, *sizes)
-            if target != source:
-                history.add_step(label, source, target, method)
+            _grow_to_size(history, method, *sizes)
         elif source.saturation:
             for later in range(int(start) + 1, math.ceil(stage) + 1):
                 before = history.mask_at(history.end)
@@ -160,6 +159,21 @@ def in_pixels(width: str | float | None, length: str | float | None, pixel_size:
     if not all(size.value for size in sizes.values()):
         raise RsnetError("a target's width and length must be above 0")
     return [scale.convert(sizes[name]) / scale.pixel if name in sizes else 0.0 for name in given]
+
+
+def _grow_to_size(history: History, method: str, width: float, length: float) -> None:
+    """The generator can miss a width by a quarter, so a first try is measured and the crack is grown again."""
+    label, source = history.source_mask, history.source
+    target = _sized_target(source, label.shape, width, length)
+    if target == source:
+        return
+    history.add_step(label, source, target, method)
+    if target.half_thickness > source.half_thickness:
+        line = trace(history.mask_at(history.end))
+        corrected = width**2 / np.average(line.widths, weights=line.lengths)
+        history.steps.clear()
+        history.add_step(label, source, _sized_target(source, label.shape, corrected, length), method)
+        history.steps[0] = history.steps[0]._replace(target=target)
 
 
 def _sized_target(source: Severity, shape: tuple[int, ...], width: float, length: float) -> Severity:

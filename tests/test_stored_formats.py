@@ -36,11 +36,12 @@ def test_an_unfinished_run_resumes(stored, tmp_path):
     assert rsnet.evaluate(model, V1 / "data")["pooled"]["dice"] == pytest.approx(expected["dice"], abs=0.01)
 
 
-def test_a_newer_field_cannot_change_a_stored_run(stored, tmp_path):
+def test_a_stored_run_cannot_gain_a_teacher(stored, tmp_path):
     run = shutil.copytree(stored[0] / "run", tmp_path / "run")
     config = json.loads((run / "run.json").read_text())["config"]
-    with pytest.raises(rsnet.RsnetError, match="labels was 'area', now 'any'"):
-        rsnet.train("base", V1 / "data", run, config | {"input.labels": "any"})
+    config["input"]["contrast"] = "spread"
+    with pytest.raises(rsnet.RsnetError, match="teacher was ''"):
+        rsnet.train("base", V1 / "data", run, config | {"train.teacher": str(V1 / "model.rsnet")})
 
 
 def test_results_are_reported(tmp_path):

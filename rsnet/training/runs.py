@@ -79,8 +79,8 @@ def find_changes(workdir: Workdir, config: ConfigDict, split: Mapping[str, Any] 
         stored["train"]["optimizer"] = "adamw"
         if stored.get("input", {}).get("contrast") == "spread" and config.input.contrast == "auto":
             del stored["input"]["contrast"]
-    # A field that is newer than the run counts as having had its default.
-    changes = settings.differences(settings.flatten(settings.read("base")) | settings.flatten(stored), config)
+    stored["train"].setdefault("teacher", "")  # A run from before this field had none.
+    changes = settings.differences(stored, config)
     if changes or not split or not workdir.split.exists():
         return changes
     before, after = (

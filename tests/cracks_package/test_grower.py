@@ -83,7 +83,7 @@ def test_a_crack_stays_on_its_material_and_off_ignored_pixels(grower):
 def test_a_target_in_millimetres_is_what_measure_finds(grower, millimetres):
     """The wider crack is beyond what the networks know, so it grows in a shrunken photo."""
     grown = grower.grow(PHOTO, MASK, width=f"{millimetres}mm", pixel_size="0.5mm")
-    assert rsnet.measure(grown.mask, "0.5mm")["mean_width_mm"] == pytest.approx(millimetres, rel=0.2)
+    assert rsnet.measure(grown.mask, "0.5mm")["mean_width_mm"] == pytest.approx(millimetres, rel=0.07)
     assert grown.photo[grown.mask].mean() < 0.6 * PHOTO.mean()
     assert grower.grow(PHOTO, MASK, width="1px").status == "already at stage"
     for wrong, message in (({"width": "3mm"}, "pixel-size"), ({"width": 5, "length": "90000px"}, "half of the photo")):

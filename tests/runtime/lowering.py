@@ -85,7 +85,7 @@ def run_jobs(folder):
     model = rsnet.train("vessels/fast", data, folder / "unet", tiny | everything)
     streamed = {"input.mode": "resize", "input.scale": 3.0, "input.contrast": "local", "data.resident_mb": 1}
     rsnet.train("base", data, folder / "attention", tiny | streamed | {"model.name": "attention"})
-    rsnet.train("base", data, folder / "sides", tiny | {"model.name": "sides"})
+    rsnet.train("base", data, folder / "sides", tiny | {"model.name": "sides", "train.teacher": str(folder / "unet")})
     rsnet.evaluate(model, data, split="all")
     dataclasses.replace(model, flips=True).predict(photo)
     tiled.place(np.zeros((1, 8, 8), np.float32), (1, 1), (16, 16))
