@@ -4,10 +4,12 @@ Each of the three is one compiled program. The network's program depends only on
 sizes share it, and their tiles can share a batch.
 """
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -28,7 +30,9 @@ MAX_TILE = 1536
 FLIPS = ((False, False), (False, True), (True, False), (True, True))
 _PIXELS_PER_CALL = 2**21  # About as many as it takes to keep an accelerator busy.
 _MOST_TILES_PER_CALL = 8
-_MOST_THREADS = 4  # Each holds one tile's activations.
+_MOST_THREADS = 4
+# A large tile's activations can take a gigabyte, so at most two are run at once.
+_LARGE_TILE, _LARGE_TURNS = 2**20, threading.Semaphore(2)
 Padded = Float[Array, "classes h w"]
 TileResult = Float[Array, "h w classes"]
 
@@ -110,9 +114,7 @@ def batch_size(tile: Tile) -> int:
 
 def concurrent_batches() -> int:
     """A CPU shares a small convolution between its cores poorly, so it is given several tiles at once."""
-    return (
-        1 if parallel.on_accelerator() or parallel.local_device_count() > 1 else min(files.THREADS + 1, _MOST_THREADS)
-    )
+    return 1 if parallel.on_accelerator() or parallel.local_device_count() > 1 else min(files.THREADS, _MOST_THREADS)
 
 
 class Runner:
@@ -142,8 +144,9 @@ class Runner:
             run(self._network, variables, batch, None if flip is None else jnp.array([flip] * len(batch)))
             for variables, flip in itertools.product(self._placed[is_split], self._flips)
         )
-        totals = functools.reduce(_add, results)[:count]
-        return totals if parallel.on_accelerator() else jax.block_until_ready(totals)
+        with _LARGE_TURNS if batch[0].inside.size > _LARGE_TILE else contextlib.nullcontext():
+            totals = functools.reduce(_add, results)[:count]
+            return totals if parallel.on_accelerator() else jax.block_until_ready(totals)
 
 
 @jax.jit
