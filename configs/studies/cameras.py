@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from rsnet.configs import study
 from rsnet.configs.vessels import general
 
+# The last arm learns from the runs of the one before it, so it needs the --workdir and the list's name given above.
 _TEACHERS = "runs/cameras/fundus-sets/cameras + teacher/fold{fold}-seed0"
 
 

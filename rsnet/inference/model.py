@@ -165,7 +165,7 @@ class Model:
             bucket. They are zero outside the region, on flat padding and in a blank frame. The order may differ from
             the input's.
         """
-        # Threads do the host's part and the upload, while another keeps the device busy.
+        # Threads do the host's part and the upload, while others keep the device busy.
         threads = 4 if parallel.on_accelerator() else 1
         jobs = files.map_ahead(lambda item: self._upload(*item, picture_of(item[0])), inputs, threads)
         batches, runner = self._batches(files.or_raise(jobs)), self._runner

@@ -79,11 +79,8 @@ def _sample(lines: Lines) -> Lines:
 def _departure(pixels: np.ndarray, colour: np.ndarray) -> np.ndarray:
     """How far each pixel is from the colour, in the channel where it is farthest."""
     # With the channels first, NumPy's inner loops are long ones.
-    return (
-        np.abs(np.subtract(pixels.T, colour.reshape(-1, *[1] * (pixels.ndim - 1)), dtype=np.int32, order="C"))
-        .max(axis=0)
-        .T
-    )
+    differences = np.subtract(pixels.T, colour.reshape(-1, *[1] * (pixels.ndim - 1)), dtype=np.int32, order="C")
+    return np.abs(differences).max(axis=0).T
 
 
 def _flat_lines(lines: Lines) -> int:
