@@ -21,7 +21,6 @@ from rsnet.errors import RsnetError, unknown
 from rsnet.inference import bundle, weight_files
 from rsnet.inference.model import compute_dtype
 from rsnet.morphometry import units
-from rsnet.morphometry.centreline import trace
 from rsnet.runtime import compile_cache, files
 from rsnet.runtime.workdir import Workdir
 
@@ -163,6 +162,8 @@ def in_pixels(width: str | float | None, length: str | float | None, pixel_size:
 
 def _grow_to_size(history: History, method: str, width: float, length: float) -> None:
     """The generator can miss a width by a quarter, so a first try is measured and the crack is grown again."""
+    from rsnet.morphometry.centreline import trace  # It is slow to import, and growing to a stage does not need it.
+
     label, source = history.source_mask, history.source
     target = _sized_target(source, label.shape, width, length)
     if target == source:
