@@ -1,13 +1,15 @@
 """Times rsnet beside its peers on the hardware at hand, and checks that they compute the same thing.
 
-    python tools/benchmark.py --data DATA --out DIR [--only train,ops] [--minutes 9]
+    python tools/benchmark.py --data DATA --out DIR [--only train,ops] [--minutes 9] [--jobs 16]
 
-DATA holds HRF, CHASE_DB1 and DeepCrack. Each contender runs alone in its own process, with empty compile caches, so
-that its peak memory and its first call are its own. Results are saved after each one. Repeat the command until it
-exits with status 0: it goes on where it stopped. Status 3 means that time ran out, and 1 that a contender failed.
+DATA holds HRF, CHASE_DB1 and DeepCrack. Each contender has its own process, with empty compile caches, and is timed
+while no other runs. With --jobs, so many compile side by side first. Results are saved after each one.
+Repeat the command until it exits with status 0: it goes on where it stopped. Status 3 means that time ran out, and 1
+that a contender failed.
 """
 
 import argparse
+import concurrent.futures
 import importlib
 import json
 import os
@@ -21,11 +23,14 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from bench import turns
+
 from rsnet.commands import tune_process
 
 Row = dict[str, Any]
 Worker = tuple[Any, ...]  # A function in tools/bench, and its arguments after DATA. It yields rows.
 _OUT_OF_TIME = 3
+_running: set[int] = set()  # The workers' process groups, which a terminal's Ctrl-C does not reach.
 
 
 def plan(on_gpu: bool) -> dict[str, list[Worker]]:
@@ -33,13 +38,10 @@ def plan(on_gpu: bool) -> dict[str, list[Worker]]:
     shapes = [(4, 512, 512), (32, 512, 512), (1, 2336, 3504)] if on_gpu else [(4, 256, 256)]
     fastest = "channels_last+bf16+compile+graph" if on_gpu else "channels_last+bf16"
     modes = [fastest, f"{fastest}+max-autotune"] if on_gpu else ["channels_last", fastest]
-    sweep = (4000, 32) if on_gpu else (150, 4)  # Steps and batch.
+    sweep = (1000, 32) if on_gpu else (150, 4)  # Steps and batch.
     train: list[Worker] = []
     for shape in shapes:
         train += [("jax_nets.train", shape), *(("torch_nets.train", shape, mode) for mode in modes)]
-    race: list[Worker] = []
-    for seed in range(3):
-        race += [("race.folded", seed), ("race.paper", seed, fastest)]
     return {
         "train": [*train, ("torch_nets.train", shapes[0], "eager")],
         "predict": [("jax_nets.predict",), *(("torch_nets.predict", mode) for mode in modes)],
@@ -53,20 +55,20 @@ def plan(on_gpu: bool) -> dict[str, list[Worker]]:
         "commands": [("commands.everyday",)],
         "folders": [("folders.compare", name) for name in ("predict", "score", "measure", "check", "synthesize")],
         "sweep": [("sweeps.ours", *sweep), ("sweeps.pytorch", *sweep, fastest)],
-        "race": race,
+        "race": [("race.folded",), ("race.paper", fastest)],
     }
 
 
-def work(worker: Worker, data: Path) -> None:
+def work(worker: Worker, data: Path, out: Path) -> None:
     """Runs a worker in this process, and prints its rows."""
+    turns.join(out / "turns.lock")
     tune_process()  # As the command line does. The allocator setting helps PyTorch too.
     module, function = worker[0].split(".")
     for row in getattr(importlib.import_module(f"bench.{module}"), function)(data, *worker[1:]):
-        if row:
-            print(json.dumps(row), flush=True)
+        print(json.dumps(row), flush=True)
 
 
-def run(worker: Worker, data: Path, cache: Path, seconds: float | None) -> list[Row]:
+def run(worker: Worker, data: Path, out: Path, cache: Path, seconds: float | None) -> list[Row]:
     """Runs a worker in a new process. Raises `TimeoutExpired` or `CalledProcessError` if it does not finish."""
     environment = os.environ | {
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -76,47 +78,67 @@ def run(worker: Worker, data: Path, cache: Path, seconds: float | None) -> list[
         "TORCHINDUCTOR_CACHE_DIR": str(cache / "torch"),
         "TRITON_CACHE_DIR": str(cache / "triton"),
     }
-    command = [sys.executable, __file__, "--data", str(data), "--worker", json.dumps(worker)]
+    command = [sys.executable, __file__, "--data", str(data), "--out", str(out), "--worker", json.dumps(worker)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, process_group=0) as process:
+        _running.add(process.pid)
         try:
             output = process.communicate(timeout=seconds)[0]
-        except BaseException:
+        except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)  # Its compilers and data loaders go with it.
             raise
+        finally:
+            _running.discard(process.pid)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
 
 
-def fill(result: Row, workers: list[Worker], data: Path, out: Path, minutes: float | None) -> int:
-    """Runs the workers that `result` lacks, saves it after each, and returns the exit status.
+def _interrupt(*_: object) -> None:
+    for group in list(_running):
+        os.killpg(group, signal.SIGKILL)
+    raise KeyboardInterrupt
 
-    A worker that is cut off as the first of a call keeps its compile caches, so that one whose compiling takes
-    longer than a call still finishes. Its time for the first call is then not a cold one, and is left out.
+
+def fill(result: Row, workers: list[Worker], data: Path, out: Path, minutes: float | None, jobs: int) -> int:
+    """Runs the workers that `result` lacks, `jobs` at a time, saves it after each, and returns the exit status.
+
+    A worker that is cut off keeps its compile caches, so that one whose compiling takes longer than a call still
+    finishes. Its time for the first call is then not a cold one, and is left out.
     """
     deadline, status = None if minutes is None else time.monotonic() + 60 * minutes, 0
     pending = [worker for worker in workers if json.dumps(worker) not in result["finished"]]
-    for number, worker in enumerate(pending):
-        name = json.dumps(worker)
-        cache = out.absolute() / "caches" / "".join(letter if letter.isalnum() else "_" for letter in name)
+
+    def attempt(worker: Worker) -> list[Row]:
+        cache = out.absolute() / "caches" / "".join(letter for letter in json.dumps(worker) if letter.isalnum())
         is_cold = not cache.exists()
-        print(f"{number + 1} of {len(pending)}: {name}", file=sys.stderr)
         try:
-            rows = run(worker, data, cache, None if deadline is None else deadline - time.monotonic())
-        except subprocess.TimeoutExpired:
-            if number:
-                shutil.rmtree(cache, ignore_errors=True)
-            print(f"out of time, with {len(pending) - number} left; repeat the command", file=sys.stderr)
-            return _OUT_OF_TIME
+            rows = run(worker, data, out, cache, None if deadline is None else deadline - time.monotonic())
         except subprocess.CalledProcessError:
-            print(f"failed: {name}", file=sys.stderr)
-            status = 1
-        else:
-            result["rows"] += [{key: row[key] for key in row if is_cold or key != "first_s"} for row in rows]
-            result["finished"].append(name)
-            (out / "benchmark.json").write_text(json.dumps(result, indent=1) + "\n")
-            (out / "benchmark.md").write_text(table(result["rows"]), encoding="utf-8")
+            shutil.rmtree(cache, ignore_errors=True)
+            raise
         shutil.rmtree(cache, ignore_errors=True)
+        return [{key: row[key] for key in row if is_cold or key != "first_s"} for row in rows]
+
+    # A whole group ends before the next starts. A newcomer would otherwise compile alone while the others wait.
+    for first in range(0, len(pending), jobs):
+        with concurrent.futures.ThreadPoolExecutor(jobs) as pool:
+            names = {pool.submit(attempt, worker): json.dumps(worker) for worker in pending[first : first + jobs]}
+            for future in concurrent.futures.as_completed(names):
+                try:
+                    result["rows"] += future.result()
+                except subprocess.TimeoutExpired:
+                    status = _OUT_OF_TIME
+                except subprocess.CalledProcessError:
+                    print(f"failed: {names[future]}", file=sys.stderr)
+                    status = status or 1
+                else:
+                    print(f"finished: {names[future]}", file=sys.stderr)
+                    result["finished"].append(names[future])
+                    (out / "benchmark.json").write_text(json.dumps(result, indent=1) + "\n")
+                    (out / "benchmark.md").write_text(table(result["rows"]), encoding="utf-8")
+        if status == _OUT_OF_TIME:
+            print("out of time; repeat the command", file=sys.stderr)
+            break
     return status
 
 
@@ -158,10 +180,11 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
     parser.add_argument("--only", help=f"some of {','.join(plan(False))}")
     parser.add_argument("--minutes", type=float, help="stop after this long; the default is no limit")
+    parser.add_argument("--jobs", type=int, default=1, help="how many contenders compile at once")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.worker:
-        work(json.loads(args.worker), args.data)
+        work(json.loads(args.worker), args.data, args.out)
         return 0
     machine, saved = describe_machine(), args.out / "benchmark.json"
     groups = plan(machine["backend"] == "gpu")
@@ -172,7 +195,9 @@ def main() -> int:
     if any(result.get(key) != value for key, value in machine.items()):
         parser.error(f"{saved} is from another machine or version; choose another --out")
     args.out.mkdir(parents=True, exist_ok=True)
-    status = fill(result, [worker for name in names for worker in groups[name]], args.data, args.out, args.minutes)
+    signal.signal(signal.SIGINT, _interrupt)
+    workers = [worker for name in names for worker in groups[name]]
+    status = fill(result, workers, args.data, args.out, args.minutes, args.jobs)
     print(table(result["rows"]))
     return status
 

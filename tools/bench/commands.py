@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from bench import turns
 from bench.timing import Rows, once
 
 
@@ -44,6 +45,7 @@ def everyday(data: Path) -> Rows:
         }
         environment = os.environ | {"XDG_CACHE_HOME": name, "JAX_COMPILATION_CACHE_DIR": str(folder / "jax")}
         environment["JAX_LOG_COMPILES"] = "1"
+        turns.take()  # Compiling is part of what is timed.
         for case, words in cases.items():
             command = [sys.executable, "-m", "rsnet", *map(str, words)]
             run = functools.partial(subprocess.run, command, env=environment, check=True, capture_output=True)

@@ -1,6 +1,7 @@
 """Commands on a folder of crack photos and on ten times as many: as commands, from Python, and as a peer's script."""
 
 import functools
+import itertools
 import os
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ import numpy as np
 
 import cracks
 import rsnet
+from bench import turns
 from bench.timing import Rows, once
 from rsnet.data import images
 
@@ -65,7 +67,7 @@ def _copy_set(data: Path, folder: Path, count: int, with_predictions: bool) -> N
 
 
 def compare(data: Path, name: str) -> Rows:
-    """Programs are compiled by a first call on the small folder. What rsnet remembers of files is cleared each time."""
+    """Programs are compiled by a first call. What rsnet remembers of files is cleared each time."""
     command = COMMANDS[name]
     with tempfile.TemporaryDirectory() as scratch:
 
@@ -84,13 +86,12 @@ def compare(data: Path, name: str) -> Rows:
         if command.peer:
             script = str(Path(__file__).with_name("peer_commands.py"))
             contenders[command.peer] = functools.partial(shell, [script, name, "{set}", "{out}"])
-        for count in (command.count, 10 * command.count):
-            folder = Path(scratch, str(count))
+        folders = {count: Path(scratch, str(count)) for count in (command.count, 10 * command.count)}
+        for count, folder in folders.items():
             _copy_set(data, folder, count, with_predictions=name == "score")
-            for who, work in contenders.items():
-                first = {"first_s": seconds(work, folder)} if count == command.count else {}
-                yield {
-                    "work": f"Command: {name} {count} photos",
-                    "who": who,
-                    "ms": 1000 * seconds(work, folder),
-                } | first
+        firsts = {who: seconds(work, folders[command.count]) for who, work in contenders.items()}
+        seconds(command.call, folders[10 * command.count])  # The larger folder may need further programs.
+        turns.take()
+        for (count, folder), (who, work) in itertools.product(folders.items(), contenders.items()):
+            row = {"work": f"Command: {name} {count} photos", "who": who, "ms": 1000 * seconds(work, folder)}
+            yield row | ({"first_s": firsts[who]} if count == command.count else {})

@@ -16,6 +16,7 @@ import numpy as np
 from etils import epath
 
 import rsnet
+from bench import turns
 from bench.timing import Rows, host_peak_mb, median_ms, once
 from rsnet.data import images
 from rsnet.data.dataset import Dataset
@@ -48,6 +49,7 @@ def _free_model() -> Model:
 
 def _timed(work: Callable[[], Any], count: int) -> dict[str, Any]:
     """The time for each of `count` items. The processor time is noted too, since a busy machine changes it less."""
+    turns.take()
     started = time.process_time()
     seconds = once(work)[1]
     return {"ms": 1000 * seconds / count, "note": f"{1000 * (time.process_time() - started) / count:.3g} ms of CPU"}
@@ -65,6 +67,8 @@ def predict_folder(data: Path) -> Rows:
             images.write_image(out / "bare" / f"{path.stem}_overlay.jpg", rsnet.read_photo(path))
             images.write_image(out / "bare" / f"{path.stem}_mask.png", masks[path])
 
+        for title, paths in sets.items():  # This compiles the programs for whole batches.
+            rsnet.predict_files(paths[:16], model, out / "first" / title)
         for title, paths in sets.items():
             contenders = {
                 "rsnet": lambda paths=paths, title=title: rsnet.predict_files(paths, model, out / title),
@@ -92,17 +96,16 @@ def predict_start(data: Path) -> Rows:
             "rsnet": ["-m", "rsnet", "predict", photo, "--model", "cracks", "--out", Path(name) / "out"],
             "importing JAX and running one op": ["-c", "import jax.numpy as jnp; print(jnp.ones(3).sum())"],
         }
-        for who, words in commands.items():
 
-            def run(words: list[Any] = words) -> None:
-                subprocess.run([sys.executable, *words], env=environment, check=True, capture_output=True)
+        def run(who: str) -> float:
+            command = [sys.executable, *commands[who]]
+            return once(lambda: subprocess.run(command, env=environment, check=True, capture_output=True))[1]
 
-            run()
-            yield {
-                "work": "Predict one small photo, second time",
-                "who": who,
-                "ms": 1000 * min(once(run)[1] for _ in range(3)),
-            }
+        for who in commands:
+            run(who)
+        turns.take()
+        for who in commands:
+            yield {"work": "Predict one small photo, second time", "who": who, "ms": 1000 * min(map(run, [who] * 3))}
 
 
 def streaming(data: Path) -> Rows:

@@ -90,7 +90,7 @@ def all_ops(data: Path) -> Rows:
     for name, (contenders, digest, tolerance) in cases.items():
         for who, work in contenders.items():
             result, first = warmed[name, who]
-            ms = 1000 * first if first > 2 and who != "rsnet" else median_ms(work, jax.block_until_ready)
+            ms = median_ms(work, jax.block_until_ready)
             yield {
                 "work": name,
                 "who": who,

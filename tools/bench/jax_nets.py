@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bench import turns
 from bench.timing import (
     FORWARD,
     PREDICT,
@@ -92,6 +93,7 @@ def predict(data: Path) -> Rows:
     photo, weights = hrf_photo(data), first_weights()
     model = Model(ModelSpec(PAPER, Preprocessing()), [weights], settings.read("vessels/paper"))
     probability, first = once(lambda: model.probabilities(photo))
+    model.predict(photo)
     tile, on_device = (
         jnp.asarray(random_batch([1, 1280, 1280])[0].astype(compute_dtype("auto"))),
         jax.device_put(weights),
@@ -124,8 +126,11 @@ def pipeline(data: Path, shape: list[int]) -> Rows:
 
     resident = batches(1500)
     sources = {"rsnet, bare step": itertools.repeat(next(resident)), "resident": resident, "streaming": batches(300)}
-    for who, source in sources.items():
+    for source in sources.values():
         train_on(source, 5)
+    turns.take()
+    for who, source in sources.items():
+        train_on(source, 20)  # This uses up what was read ahead during the wait.
         seconds = once(functools.partial(train_on, source, calls))[1]
         yield {
             "work": f"Input pipeline, {shape[0]} crops of HRF",

@@ -1,7 +1,4 @@
-"""`rsnet measure` beside scikit-image with skan on an HRF label, and its memory on a mask of 100 megapixels.
-
-python tools/bench/morphometry.py DATA
-"""
+"""`rsnet measure` beside scikit-image with skan on an HRF label, and its memory on a mask of 100 megapixels."""
 
 import functools
 import os
@@ -49,11 +46,12 @@ def run(*words: object) -> float:
     return usage.ru_maxrss / 1000
 
 
-def compare(data: Path) -> Iterator[dict[str, Any] | None]:
+def compare(data: Path) -> Iterator[dict[str, Any]]:
     """A worker for tools/benchmark.py."""
     import rsnet
+    from bench import turns
 
-    yield None
+    turns.take()
     mask = rsnet.read_mask(data / LABEL)
     with tempfile.TemporaryDirectory() as folder:
         large = Path(folder, "large.png")
@@ -78,9 +76,5 @@ def compare(data: Path) -> Iterator[dict[str, Any] | None]:
             }
 
 
-if __name__ == "__main__":
-    if len(sys.argv) > 2:  # The script that a user of skan would write.
-        with_skan(np.asarray(Image.open(Path(sys.argv[1], LABEL))) > 0).to_csv(sys.argv[2])
-    else:
-        for row in filter(None, compare(Path(sys.argv[1]))):
-            print(*(f"{name}: {cell:.0f}" if isinstance(cell, float) else cell for name, cell in row.items()), sep=", ")
+if __name__ == "__main__":  # The script that a user of skan would write.
+    with_skan(np.asarray(Image.open(Path(sys.argv[1], LABEL))) > 0).to_csv(sys.argv[2])

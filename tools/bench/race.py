@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import rsnet
+from bench import turns
 from bench.timing import Rows
 from rsnet.data.dataset import Dataset
 from rsnet.pipeline.augment import Augmentation
@@ -23,35 +24,38 @@ from rsnet.runtime.workdir import Workdir
 from rsnet.training.segmentation import Trainer
 
 _BUDGETS = (400, 600, 900, 1350, 2000, 3000)
-_GOAL, _LOG_EVERY = 0.80, 10
+_GOAL, _LOG_EVERY, _SEEDS = 0.80, 10, 3
 
 
-def _climb(who: str, seed: int, attempt: Callable[[int], tuple[float, float]]) -> Rows:
-    """`attempt(steps)` trains from the start, and gives the Dice and the seconds."""
-    runs = []
-    for steps in _BUDGETS:
-        runs.append(attempt(steps))
-        if runs[-1][0] >= _GOAL:
-            break
-    dice, seconds = runs[-1]
-    if dice >= _GOAL:
-        seconds = float(np.interp(_GOAL, *np.transpose(runs[-2:])))
-    note = f"Dice {dice:.3f} after {steps} steps" + ("" if dice >= _GOAL else ": not reached")
-    yield {"work": f"Training to Dice 0.80, CHASE_DB1, seed {seed}", "who": who, "ms": 1000 * seconds, "note": note}
+def _climb(who: str, attempt: Callable[[int, int], tuple[float, float]]) -> Rows:
+    """`attempt(steps, seed)` trains from the start, and gives the Dice and the seconds."""
+    attempt(2 * _LOG_EVERY, 0)  # This compiles.
+    turns.take()
+    for seed in range(_SEEDS):
+        runs = []
+        for steps in _BUDGETS:
+            runs.append(attempt(steps, seed))
+            if runs[-1][0] >= _GOAL:
+                break
+        dice, seconds = runs[-1]
+        if dice >= _GOAL:
+            seconds = float(np.interp(_GOAL, *np.transpose(runs[-2:])))
+        note = f"Dice {dice:.3f} after {steps} steps" + ("" if dice >= _GOAL else ": not reached")
+        yield {"work": f"Training to Dice 0.80, CHASE_DB1, seed {seed}", "who": who, "ms": 1000 * seconds, "note": note}
 
 
-def folded(data: Path, seed: int) -> Rows:
-    def attempt(steps: int) -> tuple[float, float]:
+def folded(data: Path) -> Rows:
+    def attempt(steps: int, seed: int) -> tuple[float, float]:
         changes = {"seed": seed, "train.steps": steps, "train.validations": 1, "train.log_every": _LOG_EVERY}
         with tempfile.TemporaryDirectory() as folder:
             rsnet.train("vessels/fast", data / "CHASE_DB1", folder, changes)
             log = [json.loads(line) for line in Workdir(folder).metrics.read_text().splitlines()]
         return log[-1]["val/dice"], np.mean([row["seconds"] for row in log[1:]]) * steps / _LOG_EVERY
 
-    return _climb("rsnet vessels/fast", seed, attempt)
+    return _climb("rsnet vessels/fast", attempt)
 
 
-def paper(data: Path, seed: int, mode: str) -> Rows:
+def paper(data: Path, mode: str) -> Rows:
     import torch
 
     from bench import torch_nets, torch_twin
@@ -70,7 +74,7 @@ def paper(data: Path, seed: int, mode: str) -> Rows:
             overlap, total = overlap + (mask & label).sum(), total + mask.sum() + label.sum()
         return 2 * overlap / total
 
-    def attempt(steps: int) -> tuple[float, float]:
+    def attempt(steps: int, seed: int) -> tuple[float, float]:
         config = settings.load("vessels/fast", {"seed": seed, "train.steps": steps})
         split, inputs = Trainer().split(dataset, config), Preprocessing(contrast=config.input.contrast)
         spec = CropSpec(config.train.crop, 16, Augmentation(**config.augment), "float32", 1)
@@ -85,4 +89,4 @@ def paper(data: Path, seed: int, mode: str) -> Rows:
             seconds.append(time.perf_counter() - started)
         return dice(net, split.val, inputs.contrast), np.mean(seconds[_LOG_EVERY:]) * steps
 
-    return _climb(f"PyTorch {mode}, paper's UNet", seed, attempt)
+    return _climb(f"PyTorch {mode}, paper's UNet", attempt)

@@ -14,6 +14,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import rsnet
+from bench import turns
 from bench.timing import Rows, once
 from rsnet.data.dataset import Dataset
 from rsnet.data.splits import make_split
@@ -34,6 +35,7 @@ def _twice(who: str, steps: int, sweep: Callable[[Path], Path]) -> Rows:
             return float(np.mean([float(row["Dice"]) for row in csv.DictReader(table)]))
 
     first = once(mean_dice)[1]
+    turns.take()
     dice, seconds = once(mean_dice)
     work = f"A sweep of {len(_SCALES) * _FOLDS} runs of {steps} steps, files to table"
     yield {"work": work, "who": who, "ms": 1000 * seconds, "first_s": first, "check": dice, "tolerance": 0.05}

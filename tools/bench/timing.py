@@ -14,7 +14,9 @@ from typing import Any
 
 import numpy as np
 
-Rows = Iterator[dict[str, Any] | None]
+from bench import turns
+
+Rows = Iterator[dict[str, Any]]
 WIDTHS = (16, 32, 64, 128, 256)
 FORWARD, PREDICT = "Forward pass, 1280×1280", "Predict an HRF photo, array to mask"
 _SECONDS = 0.7
@@ -28,6 +30,7 @@ def once(work: Callable[[], Any]) -> tuple[Any, float]:
 
 def median_ms(work: Callable[[], Any], wait: Callable[[Any], Any] = lambda result: result) -> float:
     """The median over rounds of calls. `wait` blocks until a round's last result is there."""
+    turns.take()
     estimate = once(lambda: wait(work()))[1]
     if estimate > _SLOW_SECONDS:
         return 1000 * estimate

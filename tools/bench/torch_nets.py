@@ -81,8 +81,7 @@ def predict(data: Path, mode: str) -> Rows:
     whole, part = (torch_twin.compiled(function, mode) for function in (probabilities, net))
     if "graph" in mode:
         whole, part = torch_twin.as_cuda_graph(whole), torch_twin.as_cuda_graph(part)
-    warmed = warm_up(lambda: part(tile))
-    yield {"work": FORWARD, "who": who, "ms": median_ms(lambda: part(tile), wait), **warmed}
-    warmed = warm_up(lambda: whole(photo.to(DEVICE)))
+    warmed_part, warmed_whole = warm_up(lambda: part(tile)), warm_up(lambda: whole(photo.to(DEVICE)))
+    yield {"work": FORWARD, "who": who, "ms": median_ms(lambda: part(tile), wait), **warmed_part}
     ms = median_ms(lambda: (whole(photo.to(DEVICE)) >= 0.5).cpu())
-    yield {"work": PREDICT, "who": who, "ms": ms, **warmed, **peak()}
+    yield {"work": PREDICT, "who": who, "ms": ms, **warmed_whole, **peak()}
