@@ -4,11 +4,13 @@
     python tools/crack_sets.py cross-set DATA OUT
 
 `general` is what the shipped `cracks` model learns from. `cross-set` has DeepCrack to train, CFD to validate, and two
-other sets to test. DATA holds DeepCrack, CFD, Roads and Masonry. TEXTURES is Debian's redeclipse-data, unpacked.
-The parent picks tiles of the roads, and outlines their cracks. Labels are 255 for cracks and 128 for pixels to ignore.
+other sets to test. DATA holds DeepCrack, CFD, Roads and Masonry. TEXTURES holds the Debian packages
+redeclipse-data and supertuxkart-data, unpacked; crack_textures.csv credits those that are used. The parent outlines
+the roads' cracks. Labels are 255 for cracks and 128 for pixels to ignore.
 """
 
 import argparse
+import itertools
 import pathlib
 from collections.abc import Iterator
 
@@ -26,10 +28,6 @@ _MISLABELLED = "042"  # CFD's label of this name belongs to another photo.
 _VALIDATE_EVERY, _LARGEST_VALIDATION_GROUP = 6, 8
 # These photos in scikit-image are in the public domain or under CC0.
 _OTHER_THINGS = ("brick", "grass", "gravel", "coffee", "rocket", "astronaut", "text", "coins", "camera")
-# These surfaces are by Georges Grondin and Philip Klevestav, under CC BY 3.0.
-_CONCRETE = ("concrete2a", "concrete4a", "concrete4b", "concrete5a", "concrete6", "plaster1", "floor09b_c", "sand01_c")
-_WALLS = ("brick2", "brick2a", "brick2b", "painted2", "plaster3a-3", "rust2", "panels01a_c", "wall04b_c")
-_HELD_OUT = ("concrete4b", "floor09b_c", "brick2b", "plaster3a-3")
 
 
 def deepcrack(data: pathlib.Path) -> Iterator[Pair]:
@@ -62,9 +60,10 @@ def _sound(name: str, picture: Image.Image) -> Pair:
     return Pair(name, name, np.array(picture.convert("RGB")), np.zeros(picture.size[::-1], np.uint8))
 
 
-def surfaces(textures: pathlib.Path, names: tuple[str, ...], split: str) -> list[Pair]:
-    paths = {path.stem: path for folder in ("trak4", "pk02") for path in textures.glob(f"**/{folder}/*")}
-    return [_sound(name, Image.open(paths[name])) for name in names if (name in _HELD_OUT) == (split == "val")]
+def surfaces(textures: pathlib.Path, kind: str, split: str) -> list[Pair]:
+    table = pd.read_csv(pathlib.Path(__file__).with_name("crack_textures.csv"))
+    paths = table.path[(table.kind == kind) & (table.split == split)]
+    return [_sound(path, Image.open(textures / "usr/share/games" / path)) for path in paths]
 
 
 def split_up(pairs: list[Pair]) -> dict[str, list[Pair]]:
@@ -78,24 +77,22 @@ def split_up(pairs: list[Pair]) -> dict[str, list[Pair]]:
 def general(data: pathlib.Path, textures: pathlib.Path, parent: rsnet.Model) -> Iterator[tuple[str, str, Pair]]:
     """Each pair, after its set's name and its split."""
     deep, forest, all_roads = (split_up(list(pairs)) for pairs in (deepcrack(data), cfd(data), roads(data, "train")))
-    for split, share, seed in (("train", 1.0, 0), ("val", 0.15, 2)):
+    seeds = itertools.count()
+    for split, share in (("train", 1.0), ("val", 0.12)):
         cracked = deep[split] + list(edits.close_ups(deep[split], round(50 * share)))
-        sound = list(edits.false_alarms(parent, (pair for pair in all_roads[split] if not pair.label.any())))
-        concrete, walls = (surfaces(textures, names, split) for names in (_CONCRETE, _WALLS))
-        things = [_sound(name, Image.fromarray(getattr(skimage.data, name)())) for name in _OTHER_THINGS]
-        hosts = 2 * walls + concrete + (things + sound[::20]) * (split == "train")
-        made = {
-            "DeepCrack": cracked,
-            "CFD": forest[split],
-            "Roads": sound,
-            "Transplanted": edits.transplants(cracked, hosts, round(130 * share), seed),
-            "Hairlines": edits.transplants(
-                deep[split] + forest[split], 4 * concrete + walls, round(130 * share), seed + 1, hairlines=True
-            ),
-        }
+        concrete, walls, things = (surfaces(textures, kind, split) for kind in ("concrete", "wall", "other"))
+        sound = [pair for pair in all_roads[split] if not pair.label.any()]
+        made = {"DeepCrack": cracked, "CFD": forest[split], "Roads": sound}
         if split == "train":
-            rough = (pair for pair in all_roads[split] if pair.label.any())
-            made |= {"Sound": things + concrete + walls, "CrackedRoads": edits.confirmed_cracks(parent, rough, 60)}
+            things += [_sound(name, Image.fromarray(getattr(skimage.data, name)())) for name in _OTHER_THINGS]
+            made["Roads"] = list(edits.sound_roads(parent, sound))
+            made["CrackedRoads"] = list(edits.cracked_roads(parent, (p for p in all_roads[split] if p.label.any())))
+        for source, sources, hosts, count, layer in (
+            ("Transplanted", cracked, 3 * walls + concrete + things, 150, edits.whole_crack),
+            ("Hairlines", deep[split] + forest[split], 5 * concrete + walls, 130, edits.hairline),
+            ("Sound", [], 2 * (walls + concrete) + things, 110, None),
+        ):
+            made[source] = list(edits.transplants(sources, hosts, round(count * share), next(seeds), layer))
         yield from ((source, split, pair) for source, pairs in made.items() for pair in pairs)
 
 
@@ -121,13 +118,14 @@ def main() -> None:
         if args.list == "general"
         else cross_set(args.data)
     )
-    rows = []
+    # The general list's made-up pictures become JPEGs, like the real ones. Test photos must keep their pixels.
+    rows, suffix = [], "jpg" if args.list == "general" else "png"
     for column in ("image", "mask"):
         (args.out / column).mkdir(parents=True)
     for source, split, pair in pairs:
-        paths = {column: f"{column}/{source}_{pair.name}.png" for column in ("image", "mask")}
-        for path, pixels in zip(paths.values(), (pair.photo, pair.label), strict=True):
-            Image.fromarray(pixels).save(args.out / path, compress_level=1)
+        paths = {"image": f"image/{source}_{pair.name}.{suffix}", "mask": f"mask/{source}_{pair.name}.png"}
+        Image.fromarray(pair.photo).save(args.out / paths["image"], quality=93, compress_level=1)
+        Image.fromarray(pair.label).save(args.out / paths["mask"])
         rows.append(paths | {"group": f"{source}/{pair.group}", "split": split})
     pd.DataFrame(rows).to_csv(args.out / "list.csv", index=False)
 

@@ -2,7 +2,7 @@
 
     cracks train --config cracks/generator --data DeepCrack --workdir runs/generator
 
-cracks/shipped/deepcrack.md is the card of the result.
+It is small enough for a CPU. cracks/realistic paints better cracks.
 """
 
 from ml_collections import ConfigDict
@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config.seed = 0
     fields = ("foreground", "line_width", "skip_unlabelled", "resident_mb", "cache_gb", "reuse")
     config.data = {name: shared.data[name] for name in fields}
-    unused = ("epochs", "init_input", "init_encoder", "teacher", "teacher_share", "sync_batch_norm")
+    unused = ("epochs", "init_input", "teacher", "teacher_share", "sync_batch_norm")
     config.train = {name: value for name, value in shared.train.items() if name not in unused}
     config.train.update(steps=14_000, batch=16, crop=128, learning_rate=5e-4, warmup=0.02, weight_decay=0.0)
     config.train.update(validations=4, log_every=100)  # Each validation draws a sample sheet.
@@ -23,6 +23,7 @@ def get_config() -> ConfigDict:
     model.coarse_widths = (16, 32, 48, 64)  # Four levels, so three decoder stages.
     model.fine_widths = (16, 32)
     model.renderer_widths = (32, 48, 64)
+    model.renderer_blocks = 0  # Further residual layers at each level of the renderer.
     model.critic_widths = (16, 32, 64)
 
     config.loss = loss = ConfigDict()  # Beside the LSGAN losses, whose weight is 1.
@@ -34,4 +35,5 @@ def get_config() -> ConfigDict:
     loss.paired = 1.0  # Dice of stage 1 against a real mask, grown from its thinned self.
     loss.photo = 0.3  # The error of the pixels, and of the strength of their detail.
     loss.features = 1.0  # The mean strength of the discriminators' features, generated against real.
+    loss.pretrained = 2.0  # The same for the features of `train.init_encoder`, which also feed a third discriminator.
     return config.lock()

@@ -13,8 +13,8 @@ from scipy import stats
 from cracks.gan.layers import Discriminator
 from rsnet.data.images import Photo
 from rsnet.data.masks import Mask
-from rsnet.models import Architecture
 from rsnet.models.fused import accelerated
+from rsnet.models.resnet import Encoder
 from rsnet.models.weights import initialise
 from rsnet.pipeline.preprocessing import FIXED_MEAN, FIXED_UNIT
 from rsnet.runtime import files
@@ -71,13 +71,11 @@ def small_network(taught: Patches, is_painted: Bool[np.ndarray, " n"], held: Pat
 
 def on_features(encoder: files.PathLike) -> Classifier:
     """A `Classifier` by linear discriminant analysis, on the mean features of a ResNet-18's first three stages."""
-    architecture = Architecture("resnet")
-    network, variables = architecture.build(), load_encoder(encoder, architecture.initialise(0))
+    variables = load_encoder(encoder, initialise(Encoder(), 0, np.zeros((1, PATCH, PATCH, 3), np.float32)))
 
     @jax.jit
     def features(weights: PyTree, batch: Patches) -> Float[Array, "n features"]:
-        _, sown = network.apply(weights, (batch - FIXED_MEAN) / FIXED_UNIT, capture_intermediates=True)
-        stages = (sown["intermediates"][f"stage{stage}_1"]["__call__"][0] for stage in (1, 2, 3))
+        stages: Any = Encoder().apply(weights, (batch - FIXED_MEAN) / FIXED_UNIT)
         return jnp.concatenate([maps.mean(axis=(1, 2)) for maps in stages], axis=1)
 
     def classify(taught: Patches, is_painted: Bool[np.ndarray, " n"], held: Patches) -> Float[np.ndarray, " m"]:

@@ -64,16 +64,20 @@ class FilmUNet(nn.Module):
     Attributes:
         widths: The number of channels at each level. The first level is at half the input's size.
         outputs: The number of output channels.
+        blocks: The number of residual layers at each level of the encoder, after its first layer.
     """
 
     widths: tuple[int, ...]
     outputs: int
+    blocks: int = 0
 
     @nn.compact
     def __call__(self, x: Maps, condition: Condition) -> Maps:
         skips = []
         for width in self.widths:
             x = _layer(ops.fold(x, 2), width)
+            for _ in range(self.blocks):
+                x = (x + _layer(_film(x, condition), width)) * 0.5**0.5
             skips.append(x)
         x = _film(_layer(skips.pop(), self.widths[-1]), condition)
         for skip in reversed(skips):
@@ -103,3 +107,28 @@ class Discriminator(nn.Module):
             x = _film(x, condition)
             scores.append(0.5 + 0.3 * _conv(_layer(x, width), 1, side=1).astype(jnp.float32))
         return scores, features
+
+
+class ProjectedDiscriminator(nn.Module):
+    """Scores the patches of a pretrained encoder's features, as in Projected GAN (Sauer et al., NeurIPS 2021).
+
+    Such features tell paint from a photo long before a discriminator that starts from nothing has learnt to. It maps
+    the features of each level, and planes (b, h, w, c) at the image's size that say where the paint is, to a list of
+    scores.
+
+    Attributes:
+        width: The number of channels in each level's head.
+    """
+
+    width: int = 64
+
+    @nn.compact
+    def __call__(self, features: list[Maps], planes: Maps) -> list[Maps]:
+        scores = []
+        for x in features:
+            cell = (planes.shape[1] // x.shape[1],) * 2
+            x = x * jax.lax.rsqrt(jnp.mean(x * x, axis=3, keepdims=True) + 1e-3)
+            x = _conv(jnp.concatenate([x, nn.avg_pool(planes, cell, cell).astype(x.dtype)], axis=3), self.width, side=1)
+            x = _layer(_layer(x, self.width), self.width)
+            scores.append(0.5 + 0.3 * _conv(x, 1, side=1).astype(jnp.float32))
+        return scores

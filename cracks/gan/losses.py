@@ -71,6 +71,20 @@ def feature_loss(fake: Verdict, real: Verdict) -> Array:
     return jnp.mean(jnp.stack([_weighted_mean(jnp.abs(gap)) for gap in gaps]))
 
 
+def pretrained_loss(fake: Verdict, real: Verdict) -> Array:
+    """How far the means of fixed features around the crack differ from the real ones, in each crop and over all.
+
+    A crop's own gap is mostly chance, since debris has no right place. What is left over the batch is the paint's.
+    """
+    gaps = []
+    for ours, theirs in zip(fake.features, real.features, strict=True):
+        weights = _per_patch(fake.focus, ours)
+        ours, theirs = ((own * weights).sum(axis=(1, 2)) / weights.sum(axis=(1, 2)) for own in (ours, theirs))
+        gap = (ours - theirs) / (parallel.mean(theirs.mean(axis=0)) + 0.1 * parallel.mean(theirs.mean()))
+        gaps.append(_weighted_mean(jnp.abs(gap)) + 2 * jnp.abs(parallel.mean(gap.mean(axis=0))).mean())
+    return jnp.mean(jnp.stack(gaps))
+
+
 def _roughness(mask: Array) -> Array:
     """The logarithm of the outline's length over that of the smoothed outline."""
 

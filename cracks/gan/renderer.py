@@ -115,27 +115,29 @@ def make_canvas(
 
 
 class Renderer(nn.Module):
-    """Maps a batch of `Canvas` to painted photos. It sketches the hole in flat, lit colours, which a U-Net corrects.
+    """Maps a batch of `Canvas` to painted photos. It sketches the hole in flat colours, which a U-Net corrects.
 
     Attributes:
         widths: The channels at each level of the U-Net.
+        blocks: Its residual layers at each level. With none, it is too small to draw light and debris, so the sketch
+            holds those. Otherwise they are only a hint to it.
         dtype: What the U-Net computes in.
     """
 
     widths: tuple[int, ...]
+    blocks: int = 0
     dtype: str = "float32"
 
     @nn.compact
     def __call__(self, canvas: Canvas) -> Colours:
         hole, flat = canvas.hole[..., None], canvas.mask[..., None] * canvas.colour[:, None, None]
         around = blur(canvas.context, 7) / jnp.maximum(blur(1 - hole, 7), 0.02)
-        sketch = canvas.context + hole * (
-            jnp.where(canvas.mask[..., None] > 0, flat, around) + canvas.relief[..., None]
-        )
-        planes = jnp.stack([canvas.hole, canvas.mask, canvas.depth], axis=3)
+        relief, hints = (0, [canvas.relief]) if self.blocks else (canvas.relief[..., None], [])
+        sketch = canvas.context + hole * (jnp.where(canvas.mask[..., None] > 0, flat, around) + relief)
+        planes = jnp.stack([canvas.hole, canvas.mask, canvas.depth, *hints], axis=3)
         fine, coarse = jnp.split(canvas.texture, 2, axis=3)
         x = jnp.concatenate([sketch / 2, fine[..., 1:2], coarse[..., 1:2], canvas.noise, planes], axis=3)
-        change = FilmUNet(self.widths, 8)(x.astype(self.dtype), canvas.colour / 2)
+        change = FilmUNet(self.widths, 8, self.blocks)(x.astype(self.dtype), canvas.colour / 2)
         # A shade that is shared by the channels keeps a grey surface grey. The rest are strengths of texture and noise.
         shade, tint = 3 * jnp.tanh(change[..., :1] / 3), 0.3 * jnp.tanh(change[..., 1:4])
         layers = 2 * fine, 2 * coarse, canvas.noise[..., :1] / 2, canvas.noise[..., 1:] / 4

@@ -11,11 +11,15 @@ from ml_collections import ConfigDict
 
 from cracks.gan import generator, losses, renderer
 from cracks.gan.examples import Example
-from cracks.gan.layers import Discriminator, blur
+from cracks.gan.layers import Discriminator, ProjectedDiscriminator, blur
 from cracks.gan.losses import Verdict, least_squares
 from rsnet.models.fused import accelerated
+from rsnet.models.resnet import Encoder
+from rsnet.pipeline.preprocessing import FIXED_UNIT
 from rsnet.training import optimizers
 
+# For each discriminator, its inputs and the pixels where real and generated examples can differ.
+Views = dict[str, tuple[tuple, Array]]
 _MOMENTUM = 0.5  # Adam's b1, as is usual for a GAN.
 
 
@@ -28,10 +32,12 @@ class Networks:
     renderer_widths: tuple[int, ...]
     critic_widths: tuple[int, ...]  # Of the discriminators.
     dtype: str
+    renderer_blocks: int = 0
 
     @classmethod
     def from_config(cls, model: Mapping[str, Any], dtype: str) -> "Networks":
-        return cls(**{name: tuple(widths) for name, widths in model.items()}, dtype=dtype)
+        fields: dict[str, Any] = {name: tuple(own) if name.endswith("_widths") else own for name, own in model.items()}
+        return cls(**fields, dtype=dtype)
 
     @property
     def generator(self) -> Any:
@@ -39,7 +45,7 @@ class Networks:
 
     @property
     def renderer(self) -> Any:
-        return renderer.Renderer(self.renderer_widths, self.dtype)
+        return renderer.Renderer(self.renderer_widths, self.renderer_blocks, self.dtype)
 
     @property
     def discriminator(self) -> Any:
@@ -57,13 +63,15 @@ class LossWeights:
     paired: float
     photo: float
     features: float
+    pretrained: float
 
 
 @dataclasses.dataclass(frozen=True)
 class GanStep:
     """Updates the two generators, of masks and of photos, and then a discriminator for each.
 
-    The state holds the generators as `variables`, the `discriminators`, and an optimiser's state for both.
+    The state holds the generators as `variables`, the `discriminators`, and an optimiser's state for both. If it has
+    a pretrained `encoder`, which is never trained, a third discriminator judges the photos by that one's features.
     """
 
     networks: Networks
@@ -89,13 +97,20 @@ class GanStep:
         with accelerated():
             return self._update(state, batch)
 
+    def encode(self, encoder: PyTree, batch: Example, image: Array) -> tuple[list[Array], Array]:
+        """What the projected discriminator sees: the photo's features, and where its crack and the paint are."""
+        # The renderer's units are near enough to ImageNet's, and leave out the photo's mean colour.
+        features = Encoder().apply(encoder, (image * renderer.DEVIATION / FIXED_UNIT).astype(self.networks.dtype))
+        return features, jnp.stack([batch.canvas.mask, batch.canvas.hole], axis=3)
+
     def _update(self, state: PyTree, batch: Example) -> tuple[PyTree, dict[str, Array]]:
-        generators, discriminators = state["variables"], state["discriminators"]
-        gradients, (mask, image, terms) = jax.grad(self._generator_loss, has_aux=True)(
-            generators, discriminators, batch
+        generators, discriminators, encoder = state["variables"], state["discriminators"], state.get("encoder")
+        real = self._views(encoder, batch, batch.canvas.mask, batch.image)
+        gradients, (fake, terms) = jax.grad(self._generator_loss, has_aux=True)(
+            generators, discriminators, encoder, batch, real
         )
         generators, optimizer = self.optimizer.update(generators, gradients, state["optimizer"])
-        gradients, more_terms = jax.grad(self._discriminator_loss, has_aux=True)(discriminators, batch, mask, image)
+        gradients, more_terms = jax.grad(self._discriminator_loss, has_aux=True)(discriminators, fake, real)
         discriminators, their_optimizer = self.optimizer.update(
             discriminators, gradients, state["discriminator_optimizer"]
         )
@@ -105,32 +120,41 @@ class GanStep:
             "discriminators": discriminators,
             "discriminator_optimizer": their_optimizer,
         }
-        return updated, terms | more_terms
+        return state | updated, terms | more_terms
 
-    def _discriminate(self, discriminators: PyTree, batch: Example, mask: Array, image: Array) -> dict[str, Verdict]:
-        inputs = self.discriminator_inputs(batch, mask, image)
-        focus = {"mask": mask, "photo": batch.canvas.hole}
-        outputs = {name: self.networks.discriminator.apply(discriminators[name], *inputs[name]) for name in inputs}
-        return {name: Verdict(scores, features, focus[name]) for name, (scores, features) in outputs.items()}
+    def _views(self, encoder: PyTree | None, batch: Example, mask: Array, image: Array) -> Views:
+        inputs: dict[str, tuple] = dict(self.discriminator_inputs(batch, mask, image))
+        if encoder:
+            inputs["projected"] = self.encode(encoder, batch, image)
+        return {name: (own, mask if name == "mask" else batch.canvas.hole) for name, own in inputs.items()}
 
-    def _generator_loss(self, generators: PyTree, discriminators: PyTree, batch: Example) -> tuple[Any, ...]:
+    def _discriminate(self, discriminators: PyTree, views: Views) -> dict[str, Verdict]:
+        def judge(name: str, inputs: tuple) -> Any:
+            if name == "projected":
+                return ProjectedDiscriminator().apply(discriminators[name], *inputs), inputs[0]
+            return self.networks.discriminator.apply(discriminators[name], *inputs)
+
+        return {name: Verdict(*judge(name, inputs), focus) for name, (inputs, focus) in views.items()}
+
+    def _generator_loss(
+        self, generators: PyTree, discriminators: PyTree, encoder: PyTree | None, batch: Example, real_views: Views
+    ) -> tuple[Any, ...]:
         coarse, fine = self.networks.generator.apply(generators["generator"], batch.growth)
         image = self.networks.renderer.apply(generators["renderer"], batch.canvas)
         mask = jnp.maximum(losses.hardened(fine.margin), batch.growth.source) * batch.inside
-        fake = self._discriminate(discriminators, batch, mask, image)
-        real = self._discriminate(discriminators, batch, batch.canvas.mask, batch.image)
+        views = self._views(encoder, batch, mask, image)
+        fake, real = (self._discriminate(discriminators, own) for own in (views, real_views))
         adversarial = {f"{name}_generator": least_squares(fake[name], 1) for name in fake}
         terms = losses.shape_losses(batch, coarse, fine, mask) | {"photo": losses.photo_loss(batch, image)}
-        terms["features"] = jnp.stack([losses.feature_loss(fake[name], real[name]) for name in fake]).sum()
+        terms["features"] = sum(losses.feature_loss(fake[name], real[name]) for name in ("mask", "photo"))
+        if encoder:
+            terms["pretrained"] = losses.pretrained_loss(fake["projected"], real["projected"])
         terms = {name: losses.SCALES.get(name, 1) * term for name, term in terms.items()}
         loss = sum(adversarial.values()) + sum(getattr(self.weights, name) * term for name, term in terms.items())
-        return loss, (mask, image, adversarial | terms)
+        return loss, (views, adversarial | terms)
 
-    def _discriminator_loss(
-        self, discriminators: PyTree, batch: Example, mask: Array, image: Array
-    ) -> tuple[Array, dict[str, Array]]:
-        fake = self._discriminate(discriminators, batch, mask, image)
-        real = self._discriminate(discriminators, batch, batch.canvas.mask, batch.image)
+    def _discriminator_loss(self, discriminators: PyTree, *views: Views) -> tuple[Array, dict[str, Array]]:
+        fake, real = (self._discriminate(discriminators, own) for own in views)
         terms = {
             f"{name}_discriminator": (least_squares(fake[name], 0) + least_squares(real[name], 1)) / 2 for name in fake
         }

@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
 from cracks.gan import examples
-from cracks.gan.layers import STRIDE
+from cracks.gan.layers import STRIDE, ProjectedDiscriminator
 from cracks.gan.renderer import DEVIATION
 from cracks.gan.step import GanStep, upgrade_state
 from cracks.grower import Grower, load_from_config
@@ -24,6 +24,7 @@ from rsnet.data.options import DataOptions
 from rsnet.data.splits import Split
 from rsnet.errors import RsnetError
 from rsnet.inference.model import compute_dtype
+from rsnet.models.resnet import Encoder
 from rsnet.models.weights import initialise
 from rsnet.pipeline.augment import Augmentation, Crop
 from rsnet.pipeline.batches import CropSpec, Pipeline
@@ -35,6 +36,7 @@ from rsnet.training import loop, runs, specs
 log = logging.getLogger(__name__)
 DEFAULTS = "cracks/generator"
 _SHEET_ROWS = 4
+_MOST_BLOCKS = 4
 _DISCRIMINATOR_RATE = 4  # At the generators' rate, they learn too slowly to tell flat paint from a crack.
 
 
@@ -67,8 +69,12 @@ def check(config: ConfigDict) -> None:
         raise RsnetError(f"train.crop must be a multiple of {STRIDE} from {2 * STRIDE}, not {config.train.crop}")
     if parallel.batch_slots(config.train.batch).shape[1] % 2:
         raise RsnetError("crops are paired, so train.batch must be an even number on each device")
+    if not 0 <= config.model.renderer_blocks <= _MOST_BLOCKS:
+        raise RsnetError(f"model.renderer_blocks must be from 0 to {_MOST_BLOCKS}, not {config.model.renderer_blocks}")
     for name, widths in config.model.items():
-        if not 2 <= len(widths) <= 4 or not all(type(width) is int and width > 0 for width in widths):
+        if name.endswith("_widths") and (
+            not 2 <= len(widths) <= 4 or not all(type(width) is int and width > 0 for width in widths)
+        ):
             raise RsnetError(f"model.{name} must be two to four channel counts, not {widths}")
 
 
@@ -117,7 +123,7 @@ def first_state(step: GanStep, config: ConfigDict) -> PyTree:
     crops = Crop(np.zeros((*plane.shape[:-1], 3), np.float32), *[plane] * 4)  # type: ignore[arg-type]
     shapes = jax.eval_shape(examples.make_examples, crops, np.arange(2), 0, 0)
     batch = jax.tree.map(lambda shape: np.zeros(shape.shape[1:], shape.dtype), shapes)
-    seeds, networks = iter(np.random.default_rng(config.seed).integers(2**31, size=4)), step.networks
+    seeds, networks = iter(np.random.default_rng(config.seed).integers(2**31, size=5)), step.networks
     generators = {
         "generator": initialise(networks.generator, next(seeds), batch.growth),
         "renderer": initialise(networks.renderer, next(seeds), batch.canvas),
@@ -129,7 +135,13 @@ def first_state(step: GanStep, config: ConfigDict) -> PyTree:
         name: initialise(networks.discriminator, next(seeds), *(np.zeros(x.shape, x.dtype) for x in inputs[name]))
         for name in inputs
     }
-    return {
+    frozen = {}
+    if config.train.init_encoder:
+        frozen["encoder"] = specs.load_encoder(config.train.init_encoder, initialise(Encoder(), 0, batch.image))
+        seen = jax.eval_shape(step.encode, frozen["encoder"], batch, batch.image)
+        blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), seen)
+        discriminators["projected"] = initialise(ProjectedDiscriminator(), next(seeds), *blank)
+    return frozen | {
         "variables": generators,
         "optimizer": step.optimizer.init(generators, config.train),
         "discriminators": discriminators,

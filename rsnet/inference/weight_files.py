@@ -19,7 +19,8 @@ _STEP = ":step"  # After an 8-bit kernel's name, it names the size of one step i
 _SMALL = 10_000  # Kernels with fewer values take little room, and their rounding would matter most.
 _PATH_FIELDS = (
     *("data.images", "data.labels", "data.negatives"),
-    *("train.init_from", "train.init_encoder", "train.teacher", "grow.model", "generator.train.init_from"),
+    *("train.init_from", "train.init_encoder", "train.teacher", "grow.model"),
+    *("generator.train.init_from", "generator.train.init_encoder"),
 )
 _LIKE_A_PATH = re.compile(r"[/\\]|^[^:]*\.[A-Za-z]\w{1,4}$")
 

@@ -71,13 +71,16 @@ class Architecture:
             self._check_built_in()
 
     def _check_built_in(self) -> None:
-        if others := sorted(self.args.keys() - _BUILT_IN_ARGS):
-            raise unknown(f"key of model.args for {self.name},", others[0], _BUILT_IN_ARGS)
-        widths, levels = self.args.get("widths", self.widths), (QUANTUM // self.fold).bit_length()
-        if not isinstance(widths, list | tuple) or not all(isinstance(width, int) and width > 0 for width in widths):
-            raise RsnetError("model.widths must be positive whole numbers, such as (16, 32, 64)")
-        if len(widths) > levels:
-            raise RsnetError(f"model.widths can have at most {levels} levels at a fold of {self.fold}")
+        keys = (*_BUILT_IN_ARGS, "context") if self.name == "resnet" else _BUILT_IN_ARGS
+        if others := sorted(self.args.keys() - keys):
+            raise unknown(f"key of model.args for {self.name},", others[0], keys)
+        widths, context = self.args.get("widths", self.widths), self.args.get("context", ())
+        for name, own in {"model.widths": widths, "model.args.context": context}.items():
+            if not isinstance(own, list | tuple) or not all(isinstance(width, int) and width > 0 for width in own):
+                raise RsnetError(f"{name} must be positive whole numbers, such as (16, 32, 64)")
+        if len(widths) + len(context) > (levels := (QUANTUM // self.fold).bit_length()):
+            counted = "model.widths and model.args.context together" if context else "model.widths"
+            raise RsnetError(f"{counted} can have at most {levels} levels at a fold of {self.fold}")
 
     @property
     def is_built_in(self) -> bool:
