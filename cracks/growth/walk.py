@@ -72,7 +72,8 @@ def walk(
 
     room = (is_new & is_open & is_real[:, None]).sum(axis=1)
     pace = jax.random.uniform(share_key, room.shape, minval=0.3)
-    shortest = 12 + 10 * (half_thickness if widened is None else widened)
+    # The wider a real crack is, the fewer branches it has.
+    shortest = 12 + 3.5 * (half_thickness if widened is None else widened) ** 2
     lengths = _share_out(gap, room, pace, is_branch, steps, shortest)
     added = is_new.cumsum(axis=1) - is_new
     return Paths(points, is_open & (added < lengths[:, None]))
@@ -132,7 +133,9 @@ def _share_out(
     """
     delay = _BRANCH_DELAY * steps / STEPS
     time = jnp.linspace(0, 1, 256)[:, None] ** 1.5 * (steps / 0.3 + BRANCHES * delay)
-    lengths = jnp.clip((time - is_branch.cumsum() * delay) * pace, 0, room).astype(int)
+    # The branches with the most room go first, so that few of them close the gap.
+    turn = is_branch * (1 + jnp.where(is_branch, -room, 1).argsort().argsort())
+    lengths = jnp.clip((time - turn * delay) * pace, 0, room).astype(int)
     lengths = jnp.where(is_branch & (lengths < shortest), 0, lengths)
     return lengths[jnp.abs(lengths.sum(axis=1) - gap).argmin()]
 
