@@ -36,12 +36,14 @@ def test_an_unfinished_run_resumes(stored, tmp_path):
     assert rsnet.evaluate(model, V1 / "data")["pooled"]["dice"] == pytest.approx(expected["dice"], abs=0.01)
 
 
-def test_a_stored_run_cannot_gain_a_teacher(stored, tmp_path):
+@pytest.mark.parametrize(
+    ("field", "value"), [("train.teacher", str(V1 / "model.rsnet")), ("augment.shadows", 0.5), ("eval.pyramid", True)]
+)
+def test_a_stored_run_refuses_a_change_in_a_newer_field(stored, tmp_path, field, value):
     run = shutil.copytree(stored[0] / "run", tmp_path / "run")
     config = json.loads((run / "run.json").read_text())["config"]
-    config["input"]["contrast"] = "spread"
-    with pytest.raises(rsnet.RsnetError, match="teacher was ''"):
-        rsnet.train("base", V1 / "data", run, config | {"train.teacher": str(V1 / "model.rsnet")})
+    with pytest.raises(rsnet.RsnetError, match=f"different run .*{field} was"):
+        rsnet.train("base", V1 / "data", run, config | {"input.contrast": "spread", field: value})
 
 
 def test_results_are_reported(tmp_path):

@@ -170,7 +170,7 @@ def build(defaults: Mapping[str, Any], *changes: Mapping[str, Any]) -> ConfigDic
 def differences(stored: Mapping[str, Any], config: ConfigDict) -> list[str]:
     """How `config` differs from a run's stored config, in ways that would change the run's result.
 
-    A field that only one of them has belongs to another release, and is no difference. In an open section it is one.
+    A field that only one of them has is no difference. In an open section it is one.
     """
     before, after = ({name: _plain(value) for name, value in flatten(own).items()} for own in (stored, config))
     own_keys = {name for name, value in [*before.items(), *after.items()] if _OPEN_SECTION.match(name) and value != {}}

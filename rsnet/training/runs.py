@@ -74,13 +74,14 @@ def refuse_changes(workdir: Workdir, config: ConfigDict, split: Mapping[str, Any
 def find_changes(workdir: Workdir, config: ConfigDict, split: Mapping[str, Any] | None) -> list[str]:
     """How the config, or else the images, differ from those of the run in `workdir`."""
     stored = files.read_json(workdir.run, "run")["config"]
-    if "optimizer" not in stored["train"]:
-        # The run is from release 0.3.0 or earlier. That had only AdamW, and its default contrast was "spread".
-        stored["train"]["optimizer"] = "adamw"
-        if stored.get("input", {}).get("contrast") == "spread" and config.input.contrast == "auto":
-            del stored["input"]["contrast"]
-    stored["train"].setdefault("teacher", "")  # A run from before this field had none.
-    changes = settings.differences(stored, config)
+    # The default contrast of release 0.3.0 and earlier, which had no `train.optimizer`, was "spread".
+    is_old_default = "optimizer" not in stored["train"] and stored.get("input", {}).get("contrast") == "spread"
+    # A run behaves as the default in each field that is newer than it. Only the contrast's default has changed.
+    defaults = {name: value for name, value in settings.flatten(settings.read("base")).items() if value != {}}
+    fields = {name: value for name, value in defaults.items() if name != "input.contrast"} | settings.flatten(stored)
+    if is_old_default and config.input.contrast == "auto":
+        del fields["input.contrast"]
+    changes = settings.differences(fields, config)
     if changes or not split or not workdir.split.exists():
         return changes
     before, after = (
