@@ -13,10 +13,14 @@ import functools
 import math
 import zlib
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped, UInt8, UInt32
+from jaxtyping import Int, Shaped, UInt8, UInt32
 from PIL import Image
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 # A word of bits for every ring, of the photo's central square and of the whole photo squeezed into a square.
 Signature = UInt32[np.ndarray, "2 rings"]
@@ -39,12 +43,30 @@ _BUCKET = 8
 
 
 @functools.cache
-def _sampling_points() -> Float[np.ndarray, "2 rings 2 angles 3"]:
-    """Rows and columns in the thumbnail. Each cell of the polar grid is the mean of 2 × 3 points."""
-    rings = np.arange(_RINGS)[:, None] + [-0.25, 0.25] - (_RINGS - 1 - _OUTWARDS)
+def _to_polar() -> "sparse.csr_array":
+    """Maps a thumbnail's pixels to the cells of a polar grid. Each is the mean of 2 × 3 interpolated points."""
+    from scipy import sparse
+
+    rings = np.arange(_RINGS)[:, None, None, None] + np.array([[-0.25], [0.25]]) - (_RINGS - 1 - _OUTWARDS)
     radii = _CODE_RADIUS * _SIDE / 2 * np.exp(_RING_STEP * rings)
-    angles = np.linspace(0, 2 * np.pi, 3 * _ANGLES, endpoint=False).reshape(_ANGLES, 3)
-    return (_SIDE - 1) / 2 + np.stack([np.multiply.outer(radii, wave(angles)) for wave in (np.sin, np.cos)])
+    angles = np.linspace(0, 2 * np.pi, 3 * _ANGLES, endpoint=False).reshape(_ANGLES, 1, 3)
+    rows, columns = (((_SIDE - 1) / 2 + radii * wave(angles)).clip(0, _SIDE - 1).ravel() for wave in (np.sin, np.cos))
+    # Each point reads the two rows and the two columns around it.
+    down, across = (np.minimum(own.astype(int), _SIDE - 2) + np.arange(2)[:, None] for own in (rows, columns))
+    weights = (1 - np.abs(rows - down))[:, None] * (1 - np.abs(columns - across)) / 6
+    cells, pixels = np.tile(np.arange(len(rows)) // 6, 4), (_SIDE * down[:, None] + across).ravel()
+    return sparse.csr_array((weights.ravel().astype(np.float32), (cells, pixels)), (_RINGS * _ANGLES, _SIDE**2))
+
+
+@functools.cache
+def _blur_matrices(cells: float) -> list[np.ndarray]:
+    """A Gaussian across the rings, and one along them. At this size, two products are far faster than a filter."""
+    from scipy import ndimage
+
+    return [
+        ndimage.gaussian_filter1d(np.eye(_RINGS, dtype=np.float32), 1.5 * cells, axis=0, mode="nearest"),
+        ndimage.gaussian_filter1d(np.eye(_ANGLES, dtype=np.float32), cells, axis=1, mode="wrap"),
+    ]
 
 
 def signature(photo: Shaped[np.ndarray, "h w channels"]) -> Signature:
@@ -61,13 +83,12 @@ def signature(photo: Shaped[np.ndarray, "h w channels"]) -> Signature:
 
 
 def _ring_words(thumbnail: Image.Image) -> UInt32[np.ndarray, " rings"]:
-    from scipy import ndimage
-
     pixels = np.asarray(thumbnail, np.float32)
-    polar = ndimage.map_coordinates(pixels, _sampling_points(), order=1, mode="nearest").mean(axis=(1, 3))
+    polar = (_to_polar() @ pixels.ravel()).reshape(_RINGS, _ANGLES)
 
     def blur(values: np.ndarray, cells: float) -> np.ndarray:
-        return ndimage.gaussian_filter(values, (1.5 * cells, cells), mode=("nearest", "wrap"))
+        across, along = _blur_matrices(cells)
+        return across @ values @ along
 
     # Blank parts get faint noise of the photo's own, so that the blank parts of two photos do not look alike.
     noise = np.random.default_rng(zlib.crc32(pixels.tobytes())).standard_normal(polar.shape, np.float32)
