@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 from hypothesis import strategies
 from PIL import Image
@@ -65,3 +67,19 @@ def photo(seed, shape=(40, 56)):
 
 def label(seed, shape=(40, 56)):
     return blobs(seed, shape, share=0.2)
+
+
+def resnet_weights():
+    """Random weights for ResNet-18's first three stages, by PyTorch's names."""
+    random, layers = np.random.default_rng(0), {("conv1", "bn1"): (64, 3, 7, 7)}
+    for stage, (before, width) in enumerate([(64, 64), (64, 128), (128, 256)], 1):
+        for block, n in itertools.product((0, 1), (1, 2)):
+            name, inputs = f"layer{stage}.{block}", before if (block, n) == (0, 1) else width
+            layers[f"{name}.conv{n}", f"{name}.bn{n}"] = width, inputs, 3, 3
+        if stage > 1:
+            layers[f"layer{stage}.0.downsample.0", f"layer{stage}.0.downsample.1"] = width, before, 1, 1
+    weights = {f"{conv}.weight": random.normal(0, 0.04, shape) for (conv, _), shape in layers.items()}
+    for (_, norm), shape in layers.items():
+        for name in ("weight", "bias", "running_mean", "running_var"):
+            weights[f"{norm}.{name}"] = random.uniform(0.5, 1, shape[0])
+    return {name: array.astype(np.float32) for name, array in weights.items()}

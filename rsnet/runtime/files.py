@@ -24,7 +24,7 @@ PathLike = str | os.PathLike[str]
 VERSIONS = {
     "bundle": 4,
     "checkpoint": 2,
-    "grower": 2,
+    "grower": 3,
     "manifest": 1,
     "onnx": 1,
     "result": 2,

@@ -5,7 +5,8 @@ import json
 import jax
 import numpy as np
 import pytest
-from helpers import flags, save
+import safetensors.numpy
+from helpers import flags, resnet_weights, save
 from PIL import Image
 from scipy import ndimage
 
@@ -18,6 +19,8 @@ from cracks.tiling import blend_tiles
 from rsnet.data import provenance
 from rsnet.data.dataset import Dataset
 from rsnet.data.splits import Split
+from rsnet.runtime import checkpoints
+from rsnet.runtime.workdir import Workdir
 
 SHAPE = (250, 380)
 PHOTO, MASK = draw_crack(0, SHAPE)
@@ -166,10 +169,17 @@ def test_stages_are_fitted_on_the_training_images(cli, crack_set):
 def test_training_gives_a_model_that_loads_and_grows(cli, crack_set, tmp_path):
     tiny = {f"model.{name}_widths": (4, 4) for name in ("coarse", "fine", "renderer", "critic")}
     tiny |= {"train.steps": 4, "train.batch": 2, "train.crop": 32, "train.validations": 1}
+    safetensors.numpy.save_file(resnet_weights(), tmp_path / "encoder")
+    tiny |= {"model.renderer_blocks": 1, "train.init_encoder": tmp_path / "encoder"}
     assert cli("train", "--data", crack_set, "--workdir", tmp_path / "run", *flags(tiny), main=main)[0] == 0
     assert (tmp_path / "run/samples/000004.jpg").exists()
     restored = cracks.load_grower(tmp_path / "run")
     restored.save(tmp_path / "saved.rsnet")
+    assert str(tmp_path).encode() not in (tmp_path / "saved.rsnet").read_bytes()
+    checkpoint = checkpoints.restore(Workdir(tmp_path / "run").checkpoints)
+    assert checkpoint.history[-1]["train/pretrained"] > 0 < checkpoint.history[-1]["train/projected_discriminator"]
+    stem = checkpoint.state["encoder"]["params"]["stem"]["conv"]["kernel"]
+    np.testing.assert_array_equal(stem.transpose(3, 2, 0, 1), resnet_weights()["conv1.weight"])
     photo, (mask,), *_ = Dataset(crack_set)[0]
     results = [model.grow(photo, mask, 3) for model in (restored, cracks.load_grower(tmp_path / "saved.rsnet"))]
     assert results[0].status == "grown" and (results[0].photo == results[1].photo).all()

@@ -4,34 +4,18 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from helpers import resnet_weights
 from scipy import signal
 
 import rsnet
 from rsnet.models import Architecture
 from rsnet.models.fused import accelerated
+from rsnet.models.resnet import Encoder
+from rsnet.models.weights import initialise
 from rsnet.training import specs
 
 ARCHITECTURE = Architecture("resnet", (4, 4))
 random = np.random.default_rng(0)
-
-
-def torch_weights():
-    layers = {("conv1", "bn1"): (64, 3, 7, 7), ("layer2.0.downsample.0", "layer2.0.downsample.1"): (128, 64, 1, 1)}
-    for block, width in (("1.0", 64), ("1.1", 64), ("2.0", 128), ("2.1", 128)):
-        for n in (1, 2):
-            layers[f"layer{block}.conv{n}", f"layer{block}.bn{n}"] = (
-                width,
-                64 if (block, n) == ("2.0", 1) else width,
-                3,
-                3,
-            )
-    weights = {f"{conv}.weight": random.normal(0, 0.04, shape) for (conv, _), shape in layers.items()}
-    for (_, norm), shape in layers.items():
-        weights |= {
-            f"{norm}.{name}": random.uniform(0.5, 1, shape[0])
-            for name in ("weight", "bias", "running_mean", "running_var")
-        }
-    return {name: array.astype(np.float32) for name, array in weights.items()}
 
 
 def reference(weights, x):
@@ -56,7 +40,7 @@ def reference(weights, x):
 
 @pytest.mark.parametrize("fused", [False, True])
 def test_the_encoder_gives_pytorchs_features(tmp_path, fused):
-    weights, image = torch_weights(), jax.numpy.array(random.normal(size=(1, 16, 24, 3)))
+    weights, image = resnet_weights(), jax.numpy.array(random.normal(size=(1, 16, 24, 3)))
     safetensors.numpy.save_file(weights, tmp_path / "resnet.safetensors")
     variables = specs.load_encoder(tmp_path / "resnet.safetensors", ARCHITECTURE.initialise(0))
 
@@ -66,9 +50,29 @@ def test_the_encoder_gives_pytorchs_features(tmp_path, fused):
             _, sown = ARCHITECTURE.build().apply(variables, image, capture_intermediates=True)
         return sown["intermediates"]["stage2_1"]["__call__"][0][0].transpose(2, 0, 1)
 
-    np.testing.assert_allclose(
-        features(variables), reference(weights, np.array(image[0]).transpose(2, 0, 1)), atol=1e-3
-    )
+    expected = reference(weights, np.array(image[0]).transpose(2, 0, 1))
+    np.testing.assert_allclose(features(variables), expected, atol=1e-3)
+    alone = specs.load_encoder(tmp_path / "resnet.safetensors", initialise(Encoder(), 0, image))
+    np.testing.assert_allclose(jax.jit(Encoder().apply)(alone, image)[1][0].transpose(2, 0, 1), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("context", "sees_far"), [((), False), ((4, 4), True)])
+def test_context_levels_let_a_pixel_see_farther(context, sees_far):
+    architecture = Architecture("resnet", (4,), args={"context": context})
+    images = np.repeat(random.normal(size=(1, 16, 160, 3)), 2, axis=0).astype(np.float32)
+    images[1, :, 64:] += 5
+    logits = jax.jit(architecture.logits)(architecture.initialise(0), images)[:, :, :8]
+    assert (logits[0] != logits[1]).any() == sees_far
+
+
+def test_context_must_fit_the_network():
+    for name, context, message in (
+        ("resnet", (4,) * 6, "at most 8"),
+        ("resnet", 4, "whole"),
+        ("unet", (4,), "context"),
+    ):
+        with pytest.raises(rsnet.RsnetError, match=message):
+            Architecture(name, (4, 4, 4), args={"context": context})
 
 
 def test_another_file_or_network_is_refused(tmp_path, vessels):

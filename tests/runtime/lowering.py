@@ -94,7 +94,7 @@ def run_jobs(folder):
     rsnet.ops.resize(photo, (50, 60))
     rsnet.ops.distance_transform(mask)
 
-    small = {f"model.{name}": (4, 4) for name in cracks.load_grower().config["model"]}
+    small = {f"model.{name}": (4, 4) for name in cracks.load_grower().config["model"] if "widths" in name}
     del tiny["model.widths"]
     cracks.train("cracks/generator", data, folder / "gan", tiny | small).grow(*draw_crack(1, (100, 120)), 3)
     cracks.segment("cracks/grown", data, folder / "grown", TINY | tiny | {"grow.model": str(folder / "gan")})
