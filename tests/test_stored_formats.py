@@ -1,14 +1,17 @@
 """What a release stored must open in every later one. Never regenerate a fixture: add a newer one beside it."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import cracks
 import rsnet
+from cracks.gan.renderer import Canvas
 
 V1 = Path(__file__).parent / "fixtures/v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text())
@@ -75,3 +78,13 @@ def test_a_bundle_of_version_4_with_a_kernel_of_bytes_opens_whole():
     probability = rsnet.load_model(folder / "model.rsnet").probabilities(photo)
     expected = json.loads((folder / "expected.json").read_text())["probability"]
     np.testing.assert_allclose(probability[::8, ::8], expected, atol=1e-4)
+
+
+def test_a_grower_of_version_3_paints_what_it_did():
+    folder = V1.with_name("v5")
+    grower, channels = cracks.load_grower(folder / "grower.rsnet"), [(3,), (), (), (), (), (6,), (2,)]
+    ramps = (np.linspace(0, 1, 256 * math.prod(own), dtype=np.float32).reshape(1, 16, 16, *own) for own in channels)
+    canvas = Canvas(*ramps, np.ones((1, 3), np.float32))
+    painted = jax.jit(grower.networks.renderer.apply)(grower.variables["renderer"], canvas)
+    expected = json.loads((folder / "expected.json").read_text())["painted"]
+    np.testing.assert_allclose(painted[0, ::4, ::4], expected, atol=1e-4)

@@ -3,7 +3,7 @@
     python tools/crack_sets.py cross-set DATA cross-set
     cracks study --config studies/cross_set --data cross-set --workdir runs/cross-set
 
-The budget suits a GPU. docs/augmentation.md has the results.
+The budget suits a CPU. docs/augmentation.md has the results.
 """
 
 from ml_collections import ConfigDict
@@ -19,7 +19,7 @@ def get_config() -> ConfigDict:
     config.run = run = grown.get_config()
     run.model.widths = (16, 32, 48, 64)
     run.augment.update(zoom=2.0, gain=0.25, colour=0.15, noise=0.1)
-    run.train.update(steps=2000, batch=32, crop=128, learning_rate=8e-3, validations=1, log_every=500)
+    run.train.update(steps=1500, batch=8, crop=96, learning_rate=8e-3, validations=1)
     run.grow.method = "none"
     run.eval.flips = False
     drawn, unlike = ({key: _EXTRAS[key] for key in keys} for keys in (["2_cracks"], ["1_masonry", "3_distractors"]))
