@@ -14,5 +14,4 @@ from rsnet.configs.cracks import generator
 def get_config() -> ConfigDict:
     config = generator.get_config()
     config.model.update(renderer_widths=(48, 64, 80, 96), renderer_blocks=1)
-    config.train.update(batch=32, validations=1)
     return config

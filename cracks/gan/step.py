@@ -100,7 +100,7 @@ class GanStep:
     def encode(self, encoder: PyTree, batch: Example, image: Array) -> tuple[list[Array], Array]:
         """What the projected discriminator sees: the photo's features, and where its crack and the paint are."""
         # The renderer's units are near enough to ImageNet's, and leave out the photo's mean colour.
-        features = Encoder().apply(encoder, (image * renderer.DEVIATION / FIXED_UNIT).astype(self.networks.dtype))
+        features: Any = Encoder().apply(encoder, (image * renderer.DEVIATION / FIXED_UNIT).astype(self.networks.dtype))
         return features, jnp.stack([batch.canvas.mask, batch.canvas.hole], axis=3)
 
     def _update(self, state: PyTree, batch: Example) -> tuple[PyTree, dict[str, Array]]:
@@ -129,12 +129,13 @@ class GanStep:
         return {name: (own, mask if name == "mask" else batch.canvas.hole) for name, own in inputs.items()}
 
     def _discriminate(self, discriminators: PyTree, views: Views) -> dict[str, Verdict]:
-        def judge(name: str, inputs: tuple) -> Any:
-            if name == "projected":
-                return ProjectedDiscriminator().apply(discriminators[name], *inputs), inputs[0]
-            return self.networks.discriminator.apply(discriminators[name], *inputs)
+        def judge(name: str, inputs: tuple, focus: Array) -> Verdict:
+            network: Any = ProjectedDiscriminator() if name == "projected" else self.networks.discriminator
+            outputs = network.apply(discriminators[name], *inputs)
+            scores, features = (outputs, inputs[0]) if name == "projected" else outputs
+            return Verdict(scores, features, focus)
 
-        return {name: Verdict(*judge(name, inputs), focus) for name, (inputs, focus) in views.items()}
+        return {name: judge(name, *view) for name, view in views.items()}
 
     def _generator_loss(
         self, generators: PyTree, discriminators: PyTree, encoder: PyTree | None, batch: Example, real_views: Views
@@ -146,7 +147,7 @@ class GanStep:
         fake, real = (self._discriminate(discriminators, own) for own in (views, real_views))
         adversarial = {f"{name}_generator": least_squares(fake[name], 1) for name in fake}
         terms = losses.shape_losses(batch, coarse, fine, mask) | {"photo": losses.photo_loss(batch, image)}
-        terms["features"] = sum(losses.feature_loss(fake[name], real[name]) for name in ("mask", "photo"))
+        terms["features"] = jnp.add(*(losses.feature_loss(fake[name], real[name]) for name in ("mask", "photo")))
         if encoder:
             terms["pretrained"] = losses.pretrained_loss(fake["projected"], real["projected"])
         terms = {name: losses.SCALES.get(name, 1) * term for name, term in terms.items()}

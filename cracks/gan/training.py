@@ -81,6 +81,7 @@ def check(config: ConfigDict) -> None:
 def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], workdir: Workdir) -> Grower:
     """Trains on the images at `indices`, with a checked config."""
     compile_cache.enable()
+    config = _with_parents_networks(config, workdir)
     severities = measure_set(dataset, indices)
     stages = Stages.fit(severities, typical_pixels(dataset, indices))
     stage_of = dict(zip(indices, map(stages.stage, severities), strict=True))
@@ -115,6 +116,18 @@ def run_training(config: ConfigDict, dataset: Dataset, indices: Sequence[int], w
         task = loop.Task(step, lambda: first_state(step, config), batches, draw_samples, upgrade_state)
         result = loop.fit(task, config.train, workdir)
     return dataclasses.replace(untrained, variables=result.best)
+
+
+def _with_parents_networks(config: ConfigDict, workdir: Workdir) -> ConfigDict:
+    """A config that leaves `model` at its defaults takes that of `train.init_from`, so that all of its weights fit."""
+    if not config.train.init_from or config.model.to_dict() != settings.read(DEFAULTS)["model"]:
+        return config
+    # A run keeps the networks that it began with, even if its parent has been replaced since.
+    if parallel.on_lead(lambda: workdir.run.exists() and workdir.checkpoints.exists()):
+        source = files.read_json(workdir.run, "run")["config"]
+    else:
+        source = load_from_config(config.train.init_from).config
+    return settings.load(config, {"model": source["model"]}, DEFAULTS)
 
 
 def first_state(step: GanStep, config: ConfigDict) -> PyTree:

@@ -186,6 +186,13 @@ def test_training_gives_a_model_that_loads_and_grows(cli, crack_set, tmp_path):
     with pytest.raises(rsnet.RsnetError, match="not a segmenter"):
         rsnet.load_model(tmp_path / "run")
 
+    # With a vanishing learning rate, a child whose config names no networks stays equal to its parent.
+    changes = {name: value for name, value in tiny.items() if name.startswith("train.")}
+    changes |= {"train.init_encoder": str(tmp_path / "encoder"), "train.init_from": str(tmp_path / "saved.rsnet")}
+    for _ in ("begin", "resume"):
+        child = cracks.train("cracks/generator", crack_set, tmp_path / "child", changes | {"train.learning_rate": 1e-9})
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), child.variables, restored.variables)
+
 
 def test_the_command_grows_what_python_does_and_keeps_the_files_of_another_source(cli, grower, tmp_path):
     def grow(day, photo, mask):
