@@ -1,6 +1,6 @@
 """The shipped `cracks` model: a pretrained encoder, with drawn cracks, walls and distractors, for unseen surfaces.
 
-    apt-get download redeclipse-data && dpkg-deb -x redeclipse-data_*.deb textures
+    apt-get download redeclipse-data supertuxkart-data && for deb in *.deb; do dpkg-deb -x $deb textures; done
     python tools/crack_sets.py general DATA crack-set --textures textures
     hf download timm/resnet18.a1_in1k model.safetensors --local-dir resnet18
     rsnet train --config cracks/general --data crack-set --workdir runs/cracks \\
@@ -27,8 +27,7 @@ def get_config() -> ConfigDict:
         "4_camera": {"name": "camera", "args": {"blur": 1.3, "darkest": 0.6, "cast": 0.07}},
     }
     config.loss.skeleton_recall = 0.1
-    config.train.update(steps=20_000, batch=32, crop=320, learning_rate=1e-3, warmup=0.03, validations=1)
-    config.train.update(weight_decay=0.05, log_every=100)
+    config.train.update(steps=9000, batch=4, crop=256, learning_rate=7e-4, warmup=0.03, validations=1)
     config.data.resident_mb = 3000
     config.eval.update(flips=False, pyramid=True)
     return config

@@ -120,7 +120,7 @@ class Renderer(nn.Module):
     Attributes:
         widths: The channels at each level of the U-Net.
         blocks: Its residual layers at each level. With none, it is too small to draw light and debris, so the sketch
-            holds those. Otherwise they are only a hint to it.
+            holds those. Otherwise they are only a hint to it, in a plane of their own.
         dtype: What the U-Net computes in.
     """
 
