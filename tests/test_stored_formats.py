@@ -40,12 +40,17 @@ def test_an_unfinished_run_resumes(stored, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("field", "value"), [("train.teacher", str(V1 / "model.rsnet")), ("augment.shadows", 0.5), ("eval.pyramid", True)]
+    ("field", "was", "value"),
+    [
+        ("train.teacher", "''", str(V1 / "model.rsnet")),
+        ("augment.shadows", "0.0", 0.5),
+        ("eval.pyramid", "False", True),
+    ],
 )
-def test_a_stored_run_refuses_a_change_in_a_newer_field(stored, tmp_path, field, value):
+def test_a_stored_run_refuses_a_change_in_a_newer_field(stored, tmp_path, field, was, value):
     run = shutil.copytree(stored[0] / "run", tmp_path / "run")
     config = json.loads((run / "run.json").read_text())["config"]
-    with pytest.raises(rsnet.RsnetError, match=f"different run .*{field} was"):
+    with pytest.raises(rsnet.RsnetError, match=f"different run .*{field} was {was}"):
         rsnet.train("base", V1 / "data", run, config | {"input.contrast": "spread", field: value})
 
 

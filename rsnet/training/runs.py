@@ -77,8 +77,9 @@ def find_changes(workdir: Workdir, config: ConfigDict, split: Mapping[str, Any] 
     # The default contrast of release 0.3.0 and earlier, which had no `train.optimizer`, was "spread".
     is_old_default = "optimizer" not in stored["train"] and stored.get("input", {}).get("contrast") == "spread"
     # A run behaves as the default in each field that is newer than it. Only the contrast's default has changed.
-    defaults = {name: value for name, value in settings.flatten(settings.read("base")).items() if value != {}}
-    fields = {name: value for name, value in defaults.items() if name != "input.contrast"} | settings.flatten(stored)
+    defaults = settings.flatten(settings.read("base"))
+    del defaults["input.contrast"]
+    fields = {name: value for name, value in defaults.items() if value != {}} | settings.flatten(stored)
     if is_old_default and config.input.contrast == "auto":
         del fields["input.contrast"]
     changes = settings.differences(fields, config)
