@@ -118,7 +118,7 @@ def main() -> None:
         if args.list == "general"
         else cross_set(args.data)
     )
-    # The general list's made-up pictures become JPEGs, like the real ones. Test photos must keep their pixels.
+    # All of the general list is saved as JPEG, so that made-up pictures look like real ones. Test photos stay exact.
     rows, suffix = [], "jpg" if args.list == "general" else "png"
     for column in ("image", "mask"):
         (args.out / column).mkdir(parents=True)
