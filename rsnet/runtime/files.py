@@ -5,14 +5,16 @@ import contextlib
 import errno
 import io
 import json
+import math
 import os
 import pathlib
+import threading
 import uuid
 import zipfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from glob import escape
-from typing import Any, Protocol, TypeVar
+from typing import IO, Any, Protocol, TypeVar
 
 import numpy as np
 from etils import epath
@@ -33,6 +35,7 @@ VERSIONS = {
     "split": 2,
 }
 THREADS = min(16, os.cpu_count() or 1)
+_PARSING = threading.Lock()
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -247,8 +250,20 @@ def read_arrays(path: epath.Path, kind: str) -> tuple[dict[str, Any], dict[str, 
 
 
 def _parse_array(content: bytes) -> np.ndarray:
-    """Reads an `.npy` file. `np.load` would first allocate whatever size its header claims."""
     stream = io.BytesIO(content)
-    np.lib.format.read_magic(stream)
-    shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-    return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape, order="F" if is_fortran else "C").copy()
+    return read_npy_values(stream, *read_npy_header(stream))
+
+
+def read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """An `.npy` file's shape, whether it is in Fortran's order, and its dtype."""
+    npy = np.lib.format
+    read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    # NumPy parses the header with `ast`, which fails now and then in threads on early releases of Python 3.11.
+    with _PARSING:
+        return read(stream)
+
+
+def read_npy_values(stream: IO[bytes], shape: tuple[int, ...], is_fortran: bool, dtype: np.dtype) -> np.ndarray:
+    """The array that follows a header. `np.load` would first allocate whatever size the header claims."""
+    values = np.frombuffer(stream.read(math.prod(shape) * dtype.itemsize), dtype)
+    return values.reshape(shape, order="F" if is_fortran else "C").copy()

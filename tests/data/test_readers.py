@@ -1,7 +1,9 @@
+import gc
 import gzip
 import io
 import struct
 import sys
+import threading
 import zlib
 
 import imagecodecs
@@ -306,3 +308,31 @@ def test_pillow_reads_back_the_png_of_a_turned_array(dtype, channels):
     pixels = np.random.default_rng(0).integers(top, size=(9, 14, *channels)).astype(dtype).swapaxes(0, 1)[::-1]
     stored = np.asarray(Image.open(io.BytesIO(images.encode(pixels))))
     np.testing.assert_array_equal(stored, pixels * 255 if dtype is bool else pixels)
+
+
+def test_an_array_is_read_while_another_thread_reads_one():
+    """The garbage collector can hand over to another thread in the middle of parsing a header."""
+    pixels = np.arange(128, dtype=np.uint16).reshape(8, 8, 2)
+    content, others, thresholds = written(np.save, pixels), [], gc.get_threshold()
+
+    def read():
+        return formats.decode_bytes(content, "photo.npy").pixels
+
+    def hand_over(phase, _):
+        if phase == "start" and threading.current_thread() is threading.main_thread():
+            others.append(threading.Thread(target=read))
+            others[-1].start()
+            others[-1].join(0.005)
+
+    gc.callbacks.append(hand_over)
+    try:
+        for allocations in range(1, 12):
+            gc.set_threshold(allocations, 10**6, 10**6)
+            found = read()
+            gc.set_threshold(*thresholds)
+            np.testing.assert_array_equal(found, pixels)
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(hand_over)
+        for other in others:
+            other.join()

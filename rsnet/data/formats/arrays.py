@@ -12,6 +12,7 @@ from jaxtyping import ArrayLike
 from rsnet.data.formats import matlab
 from rsnet.data.formats.decoded import MAX_CHANNELS, Decoded, check_array
 from rsnet.errors import RsnetError
+from rsnet.runtime import files
 
 SIGNATURES = (b"\x93NUMPY", b"PK\x03\x04", b"MATLAB")
 _LABEL_NAME = re.compile(r"(segmentation|seg|label|mask|gt|ground_?truth)s?$", re.IGNORECASE)
@@ -37,7 +38,7 @@ def decode(content: bytes, name: object, is_label: bool) -> Decoded:
         return from_array(found[_choose({key: array.shape for key, array in found.items()}, name, is_label)], name)
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         members = {member.removesuffix(".npy"): member for member in archive.namelist() if member.endswith(".npy")}
-        shapes = {key: _read_header(archive.open(member))[0] for key, member in members.items()}
+        shapes = {key: files.read_npy_header(archive.open(member))[0] for key, member in members.items()}
         return from_array(_read_npy(archive.open(members[_choose(shapes, name, is_label)]), name), name)
 
 
@@ -47,20 +48,12 @@ def _channels_last(shape: Sequence[int]) -> list[int]:
     return [1, 2, 0] if is_first else list(range(len(shape)))
 
 
-def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
-    npy = np.lib.format
-    read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read(file)
-    return shape, dtype
-
-
 def _read_npy(file: IO[bytes], name: object) -> np.ndarray:
-    shape, dtype = _read_header(file)
+    shape, is_fortran, dtype = files.read_npy_header(file)
     if dtype.hasobject:
         raise RsnetError(f"{name}: holds pickled objects, which could run code; save a plain array of numbers")
     check_array([shape[axis] for axis in _channels_last(shape)], dtype, name)
-    file.seek(0)
-    return np.lib.format.read_array(file, allow_pickle=False)
+    return files.read_npy_values(file, shape, is_fortran, dtype)
 
 
 def _choose(shapes: Mapping[str, tuple[int, ...]], name: object, is_label: bool) -> str:
