@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
-from skimage import morphology
+from scipy import interpolate, ndimage, spatial
+from skimage import graph, morphology
 
 import rsnet
 
@@ -24,8 +24,8 @@ class Pair(NamedTuple):
     label: np.ndarray
 
 
-# From a random generator and a real crack, the share of the light that is left in each pixel, and a label.
-Layer = Callable[[np.random.Generator, Pair], tuple[np.ndarray, np.ndarray]]
+# From a random generator, a real crack and a grey panel: the share of the light that is left in each pixel, and a label.
+Layer = Callable[[np.random.Generator, Pair, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def _scaled(plane: np.ndarray, factor: float) -> np.ndarray:
@@ -67,44 +67,99 @@ def _shade(rng: np.random.Generator, pair: Pair) -> np.ndarray:
     return 1 + kept * (np.minimum(grey * weight / total, 1.3) - 1)
 
 
-def whole_crack(rng: np.random.Generator, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
+def whole_crack(rng: np.random.Generator, pair: Pair, _surface: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A `Layer` with the crack as it was photographed."""
-    return _shade(rng, pair), pair.label > 0
+    return _filled(_shade(rng, pair)), _filled(pair.label > 0)
 
 
-def hairline(rng: np.random.Generator, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
-    """A `Layer` with the crack seen from so far that it is a pixel or two wide."""
+def hairline(rng: np.random.Generator, pair: Pair, surface: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A `Layer` with the crack seen from so far that it is a pixel or two wide. It is only as dark as it must be."""
     is_crack = pair.label > 0
     factor = np.clip(rng.uniform(0.8, 2.2) * morphology.skeletonize(is_crack).sum() / is_crack.sum(), 0.25, 1)
     light, cover = _scaled(_shade(rng, pair), factor), _scaled(is_crack.astype(np.float32), factor)
-    return light, (cover > 0.5) | ndimage.binary_dilation(morphology.skeletonize(cover > 0.15), _BRUSH)
+    is_crack = (cover > 0.5) | ndimage.binary_dilation(morphology.skeletonize(cover > 0.15), _BRUSH)
+    grain = (surface - ndimage.gaussian_filter(surface, 2)).std() / surface.mean()
+    strength = rng.uniform(1, 2) * (0.04 + 1.5 * grain) / (1 - light[is_crack].mean())
+    return _filled(1 + (light - 1) * np.clip(strength, 0, 1.3)), _filled(is_crack)
 
 
-def transplants(
-    cracked: Sequence[Pair], hosts: Sequence[Pair], count: int, seed: int, layer: Layer | None
-) -> Iterator[Pair]:
-    """Real cracks, darkened into sound surfaces. Otherwise those would only ever be seen without a real crack.
+def _cheapest_path(costs: np.ndarray, start: Sequence[int], end: Sequence[int], smoothing: float) -> np.ndarray:
+    points = np.array(graph.route_through_array(costs, start, end)[0], float)
+    return ndimage.gaussian_filter1d(points, smoothing, axis=0, mode="nearest")
 
-    Each picture has two surfaces, one above the other. Without a `layer`, they stay sound.
+
+def _normals(path: np.ndarray) -> np.ndarray:
+    along = ndimage.gaussian_filter1d(path, 3, axis=0, order=1, mode="nearest")
+    return along[:, ::-1] * (1, -1) / (np.linalg.norm(along, axis=1, keepdims=True) + 1e-6)
+
+
+def _spine(is_crack: np.ndarray) -> np.ndarray:
+    """A smooth line from end to end of the largest crack."""
+    pieces, _ = ndimage.label(ndimage.binary_dilation(is_crack, iterations=2))
+    depth = ndimage.distance_transform_edt(pieces == 1 + np.bincount(pieces.ravel())[1:].argmax())
+    points = np.argwhere(depth)
+    start = points[np.linalg.norm(points - points.mean(axis=0), axis=1).argmax()]
+    end = points[np.linalg.norm(points - start, axis=1).argmax()]
+    return _cheapest_path(np.where(depth > 0, 1 / (depth + 1), -1), start, end, 5)
+
+
+def _joints(rng: np.random.Generator, wall: np.ndarray) -> np.ndarray:
+    """A way across a wall that keeps to its mortar, which is the rarer of its lighter and darker parts."""
+    logarithm = np.log(wall)
+    relief = ndimage.gaussian_filter(logarithm, 2.5) - ndimage.gaussian_filter(logarithm, 15)
+    mortar = np.sign((relief**3).mean()) * relief / (relief.std() + 1e-6)
+    start, end = rng.integers(_PANEL, size=(2, 2))
+    axis = rng.integers(2)
+    start[axis], end[axis] = 0, _PANEL[axis] - 1
+    # A crack would not show in a joint that is already black.
+    is_black = ndimage.minimum_filter(wall, 5) < 0.3 * wall.mean()
+    return _cheapest_path(np.exp(-1.5 * mortar.clip(-2, 2)) + 2 * is_black, start, end, 1.5)
+
+
+def along_joints(rng: np.random.Generator, pair: Pair, wall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A `Layer` with the crack bent to follow the mortar, as most cracks in masonry do.
+
+    Without these, a dark line along a real joint would never be a crack in training.
     """
-    rng = np.random.default_rng(seed)
+    is_crack = pair.label > 0
+    old, new = _spine(is_crack), _joints(rng, wall)
+    width = is_crack.sum() / morphology.skeletonize(is_crack).sum()
+    zoom = np.clip(np.exp(rng.uniform(np.log(3), np.log(16))) / width, 0.4, 2.5)
+    reach = 1.8 * zoom * width + 6
+    pixels = np.indices(_PANEL).reshape(2, -1).T
+    distance, step = spatial.KDTree(new).query(pixels, distance_upper_bound=reach)
+    pixels, distance, step = (values[distance < reach] for values in (pixels, distance, step))
+    side = np.sign(((pixels - new[step]) * _normals(new)[step]).sum(axis=1))
+    # Where the old crack is the shorter, it runs back and forth.
+    place = np.abs((step / zoom + rng.integers(len(old))) % (2 * len(old) - 2) - (len(old) - 1))
+    centre, normal = (interpolate.make_interp_spline(range(len(old)), own, 1)(place) for own in (old, _normals(old)))
+    source, fade = (centre + (side * distance / zoom)[:, None] * normal).T, np.minimum(3 - 3 * distance / reach, 1)
+    planes = np.zeros((2, *_PANEL))
+    for plane, real in zip(planes, (_shade(rng, pair) - 1, np.float32(is_crack)), strict=True):
+        plane[*pixels.T] = fade * ndimage.map_coordinates(real, source, order=1, mode="nearest")
+    return 1 + planes[0], planes[1] > 0.5
 
-    def panel(host: Pair) -> tuple[np.ndarray, np.ndarray]:
-        surface = _surface(rng, host, 1.3 if layer is hairline else 2.8)
-        if layer is None:
+
+class Transplants(NamedTuple):
+    """Real cracks, darkened into sound surfaces. Otherwise those would only ever be seen without a real crack."""
+
+    cracked: Sequence[Pair]
+    hosts: Sequence[Pair]
+    layer: Layer | None  # Without one, the surfaces stay sound.
+    largest_zoom: float = 2.8
+
+    def picture(self, seed: int, number: int) -> Pair:
+        """Two surfaces, one above the other."""
+        rng, name = np.random.default_rng([seed, number]), f"{seed}_{number}"
+        photos, labels = zip(self._panel(rng), self._panel(rng), strict=True)
+        return Pair(name, name, np.concatenate(photos).clip(0, 255).astype(np.uint8), np.concatenate(labels) * CRACK)
+
+    def _panel(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        surface = _surface(rng, self.hosts[rng.integers(len(self.hosts))], self.largest_zoom)
+        if self.layer is None:
             return surface, np.zeros(_PANEL, bool)
-        light, is_crack = map(_filled, layer(rng, cracked[rng.integers(len(cracked))]))
-        if layer is hairline:  # It is only as dark as it must be to show.
-            grey = surface.mean(axis=2)
-            grain = (grey - ndimage.gaussian_filter(grey, 2)).std() / grey.mean()
-            wanted = rng.uniform(1, 2) * (0.04 + 1.5 * grain)
-            light = 1 + (light - 1) * np.clip(wanted / (1 - light[is_crack].mean()), 0, 1.3)
+        light, is_crack = self.layer(rng, self.cracked[rng.integers(len(self.cracked))], surface.mean(axis=2))
         return surface * light[..., None], is_crack
-
-    for number in range(count):
-        photos, labels = zip(*(panel(hosts[index]) for index in rng.integers(len(hosts), size=2)), strict=True)
-        name = f"{seed}_{number}"
-        yield Pair(name, name, np.concatenate(photos).clip(0, 255).astype(np.uint8), np.concatenate(labels) * CRACK)
 
 
 def _halves(pair: Pair) -> list[Pair]:

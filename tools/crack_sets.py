@@ -10,6 +10,7 @@ the roads' cracks. Labels are 255 for cracks and 128 for pixels to ignore.
 """
 
 import argparse
+import functools
 import itertools
 import pathlib
 from collections.abc import Iterator
@@ -23,9 +24,11 @@ from crack_edits import CRACK, Pair
 from PIL import Image
 
 import rsnet
+from rsnet.runtime import files
 
 _MISLABELLED = "042"  # CFD's label of this name belongs to another photo.
 _VALIDATE_EVERY, _LARGEST_VALIDATION_GROUP = 6, 8
+_TRANSPLANTS = 250  # Pictures of each kind to train on.
 # These photos in scikit-image are in the public domain or under CC0.
 _OTHER_THINGS = ("brick", "grass", "gravel", "coffee", "rocket", "astronaut", "text", "coins", "camera")
 
@@ -79,7 +82,7 @@ def general(data: pathlib.Path, textures: pathlib.Path, parent: rsnet.Model) -> 
     deep, forest, all_roads = (split_up(list(pairs)) for pairs in (deepcrack(data), cfd(data), roads(data, "train")))
     seeds = itertools.count()
     for split, share in (("train", 1.0), ("val", 0.12)):
-        cracked = deep[split] + list(edits.close_ups(deep[split], round(50 * share)))
+        cracked = deep[split] + list(edits.close_ups(deep[split], round(80 * share)))
         concrete, walls, things = (surfaces(textures, kind, split) for kind in ("concrete", "wall", "other"))
         sound = [pair for pair in all_roads[split] if not pair.label.any()]
         made = {"DeepCrack": cracked, "CFD": forest[split], "Roads": sound}
@@ -87,12 +90,14 @@ def general(data: pathlib.Path, textures: pathlib.Path, parent: rsnet.Model) -> 
             things += [_sound(name, Image.fromarray(getattr(skimage.data, name)())) for name in _OTHER_THINGS]
             made["Roads"] = list(edits.sound_roads(parent, sound))
             made["CrackedRoads"] = list(edits.cracked_roads(parent, (p for p in all_roads[split] if p.label.any())))
-        for source, sources, hosts, count, layer in (
-            ("Transplanted", cracked, 3 * walls + concrete + things, 150, edits.whole_crack),
-            ("Hairlines", deep[split] + forest[split], 5 * concrete + walls, 130, edits.hairline),
-            ("Sound", [], 2 * (walls + concrete) + things, 110, None),
-        ):
-            made[source] = list(edits.transplants(sources, hosts, round(count * share), next(seeds), layer))
+        for source, transplants in {
+            "Transplanted": edits.Transplants(cracked, 3 * walls + concrete + things, edits.whole_crack),
+            "Joints": edits.Transplants(deep[split], walls, edits.along_joints, 2.0),
+            "Hairlines": edits.Transplants(deep[split] + forest[split], 5 * concrete + walls, edits.hairline, 1.3),
+            "Sound": edits.Transplants([], 2 * (walls + concrete) + things, None),
+        }.items():
+            picture = functools.partial(transplants.picture, next(seeds))
+            made[source] = files.map_all(picture, range(round(_TRANSPLANTS * share)))
         yield from ((source, split, pair) for source, pairs in made.items() for pair in pairs)
 
 
