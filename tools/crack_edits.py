@@ -24,7 +24,7 @@ class Pair(NamedTuple):
     label: np.ndarray
 
 
-# From a random generator, a real crack and a grey panel: the share of the light that is left in each pixel, and a label.
+# From a generator, a real crack and a grey panel: the share of the light that is left in each pixel, and a label.
 Layer = Callable[[np.random.Generator, Pair, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 

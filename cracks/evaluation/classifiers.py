@@ -1,6 +1,7 @@
 """Classifiers that try to tell patches of painted cracks from patches of real ones."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -21,8 +22,11 @@ from rsnet.runtime import files
 from rsnet.training.specs import load_encoder
 
 Patches = UInt8[np.ndarray, "n side side 3"]
-# It learns from patches and from whether each is painted, and scores other patches. A higher score means painted.
-Classifier = Callable[[Patches, Bool[np.ndarray, " n"], Patches], Float[np.ndarray, " m"]]
+Flags = Bool[np.ndarray, " n"]
+Scores = Float[np.ndarray, " m"]
+# It takes patches, whether each is painted, and folds. For each fold, it learns from the other patches and scores the
+# fold's own. A higher score means painted.
+Classifier = Callable[[Patches, Flags, Sequence[Flags]], Iterator[Scores]]
 PATCH, _PATCHES_PER_IMAGE = 32, 24
 _STEPS, _BATCH = 400, 64
 _FOLDS, _RESAMPLES = 3, 200
@@ -59,37 +63,43 @@ def _in_batches(function: Callable[[Patches], Array], patches: Patches) -> np.nd
     return np.concatenate([function(batch) for batch in batches])[: len(patches)]
 
 
-def small_network(taught: Patches, is_painted: Bool[np.ndarray, " n"], held: Patches) -> Float[np.ndarray, " m"]:
+def small_network(patches: Patches, is_painted: Flags, folds: Sequence[Flags]) -> Iterator[Scores]:
     """A `Classifier` that trains a small convolutional network from nothing."""
-    variables = initialise(_NETWORK, 0, taught[:1].astype(np.float32), np.zeros((1, 1), np.float32))
-    state, random = _OPTIMIZER.init(variables), np.random.default_rng(0)
-    for step in range(_STEPS):
-        drawn = np.concatenate([random.choice(np.flatnonzero(is_painted == kind), _BATCH // 2) for kind in (0, 1)])
-        variables, state = _learn(variables, state, np.rot90(taught[drawn], step, (1, 2)), 1.0 * is_painted[drawn])
-    return _in_batches(lambda batch: _logits(variables, batch), held)
+    for held in folds:
+        variables = initialise(_NETWORK, 0, patches[:1].astype(np.float32), np.zeros((1, 1), np.float32))
+        state, random = _OPTIMIZER.init(variables), np.random.default_rng(0)
+        kinds = [np.flatnonzero(~held & (is_painted == kind)) for kind in (False, True)]
+        for step in range(_STEPS):
+            drawn = np.concatenate([random.choice(own, _BATCH // 2) for own in kinds])
+            batch = np.rot90(patches[drawn], step, (1, 2))
+            variables, state = _learn(variables, state, batch, 1.0 * is_painted[drawn])
+        yield _in_batches(functools.partial(_logits, variables), patches[held])
+
+
+@jax.jit
+def _features(variables: PyTree, batch: Patches) -> Float[Array, "n features"]:
+    with accelerated():
+        stages: Any = Encoder().apply(variables, (batch - FIXED_MEAN) / FIXED_UNIT)
+    return jnp.concatenate([maps.mean(axis=(1, 2)) for maps in stages], axis=1)
 
 
 def on_features(encoder: files.PathLike) -> Classifier:
     """A `Classifier` by linear discriminant analysis, on the mean features of a ResNet-18's first three stages."""
     variables = load_encoder(encoder, initialise(Encoder(), 0, np.zeros((1, PATCH, PATCH, 3), np.float32)))
 
-    @jax.jit
-    def features(weights: PyTree, batch: Patches) -> Float[Array, "n features"]:
-        stages: Any = Encoder().apply(weights, (batch - FIXED_MEAN) / FIXED_UNIT)
-        return jnp.concatenate([maps.mean(axis=(1, 2)) for maps in stages], axis=1)
-
-    def classify(taught: Patches, is_painted: Bool[np.ndarray, " n"], held: Patches) -> Float[np.ndarray, " m"]:
-        known, new = (_in_batches(lambda batch: features(variables, batch), patches) for patches in (taught, held))
-        painted, real = known[is_painted], known[~is_painted]
-        scatter = np.cov(painted.T) + np.cov(real.T)
-        scatter += np.diag(0.3 * np.diag(scatter) + 1e-6)  # Shrinkage, since the patches come from few photos.
-        direction = np.linalg.solve(scatter, painted.mean(axis=0) - real.mean(axis=0))
-        return (new - (painted.mean(axis=0) + real.mean(axis=0)) / 2) @ direction
+    def classify(patches: Patches, is_painted: Flags, folds: Sequence[Flags]) -> Iterator[Scores]:
+        features = _in_batches(functools.partial(_features, jax.device_put(variables)), patches)
+        for held in folds:
+            painted, real = features[~held & is_painted], features[~held & ~is_painted]
+            scatter = np.cov(painted.T) + np.cov(real.T)
+            scatter += np.diag(0.3 * np.diag(scatter) + 1e-6)  # Shrinkage, since the patches come from few photos.
+            direction = np.linalg.solve(scatter, painted.mean(axis=0) - real.mean(axis=0))
+            yield (features[held] - (painted.mean(axis=0) + real.mean(axis=0)) / 2) @ direction
 
     return classify
 
 
-def _auc(scores: Float[np.ndarray, " n"], is_painted: Bool[np.ndarray, " n"]) -> float:
+def _auc(scores: Float[np.ndarray, " n"], is_painted: Flags) -> float:
     pairs = is_painted.sum() * (~is_painted).sum()
     return stats.mannwhitneyu(scores[is_painted], scores[~is_painted]).statistic / pairs if pairs else np.nan
 
@@ -123,8 +133,8 @@ def score(
         scores = np.zeros(len(patches))
         figures: list[float | None] = [None] * 3
         if can_learn:
-            for held in folds:
-                scores[held] = classify(patches[~held], is_painted[~held], patches[held])
+            for held, own in zip(folds, classify(patches, is_painted, folds), strict=True):
+                scores[held] = own
             draws = (
                 np.concatenate([members[i] for i in own])
                 for own in random.integers(len(members), size=(_RESAMPLES, len(members)))

@@ -113,8 +113,8 @@ class ProjectedDiscriminator(nn.Module):
     """Scores the patches of a pretrained encoder's features, as in Projected GAN (Sauer et al., NeurIPS 2021).
 
     Such features tell paint from a photo long before a discriminator that starts from nothing has learnt to. It maps
-    the features of each level, and planes (b, h, w, c) at the image's size that say where the paint is, to a list of
-    scores.
+    the features of each level, and planes (b, h, w, c) at the image's size that say where the paint is, to what a
+    `Discriminator` gives. The features behind its scores are the encoder's own.
 
     Attributes:
         width: The number of channels in each level's head.
@@ -123,7 +123,7 @@ class ProjectedDiscriminator(nn.Module):
     width: int = 64
 
     @nn.compact
-    def __call__(self, features: list[Maps], planes: Maps) -> list[Maps]:
+    def __call__(self, features: list[Maps], planes: Maps) -> tuple[list[Maps], list[Maps]]:
         scores = []
         for x in features:
             cell = (planes.shape[1] // x.shape[1],) * 2
@@ -131,4 +131,4 @@ class ProjectedDiscriminator(nn.Module):
             x = _conv(jnp.concatenate([x, nn.avg_pool(planes, cell, cell).astype(x.dtype)], axis=3), self.width, side=1)
             x = _layer(_layer(x, self.width), self.width)
             scores.append(0.5 + 0.3 * _conv(x, 1, side=1).astype(jnp.float32))
-        return scores
+        return scores, features

@@ -48,8 +48,10 @@ class Networks:
         return renderer.Renderer(self.renderer_widths, self.renderer_blocks, self.dtype)
 
     @property
-    def discriminator(self) -> Any:
-        return Discriminator(self.critic_widths)
+    def discriminators(self) -> dict[str, Any]:
+        """By name. The projected one is used only if there is a pretrained encoder."""
+        plain = Discriminator(self.critic_widths)
+        return {"mask": plain, "photo": plain, "projected": ProjectedDiscriminator()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,29 +85,29 @@ class GanStep:
         optimizer = optimizers.Optimizer.from_config(config.train, b1=_MOMENTUM)
         return cls(Networks.from_config(config.model, dtype), LossWeights(**config.loss), optimizer)
 
-    def discriminator_inputs(self, batch: Example, mask: Array, image: Array) -> dict[str, tuple[Array, Array]]:
-        """What each discriminator sees, and its condition: the target stage's statistics, or the crack's colour."""
-        detail = 3 * (image - blur(image, 3))
-        photo = jnp.concatenate([image / 2, detail, batch.canvas.mask[..., None], batch.canvas.hole[..., None]], axis=3)
-        signed_mask = 2 * mask[..., None] - 1
-        return {
-            "mask": (signed_mask.astype(self.networks.dtype), generator.encode(batch.growth.target_statistics)),
-            "photo": (photo.astype(self.networks.dtype), batch.canvas.colour / 2),
-        }
-
     def __call__(self, state: PyTree, batch: Example) -> tuple[PyTree, dict[str, Array]]:
         with accelerated():
             return self._update(state, batch)
 
-    def encode(self, encoder: PyTree, batch: Example, image: Array) -> tuple[list[Array], Array]:
-        """What the projected discriminator sees: the photo's features, and where its crack and the paint are."""
-        # The renderer's units are near enough to ImageNet's, and leave out the photo's mean colour.
-        features: Any = Encoder().apply(encoder, (image * renderer.DEVIATION / FIXED_UNIT).astype(self.networks.dtype))
-        return features, jnp.stack([batch.canvas.mask, batch.canvas.hole], axis=3)
+    def views(self, encoder: PyTree | None, batch: Example, mask: Array, image: Array) -> Views:
+        """What each discriminator sees of a mask and its photo, with its condition."""
+        dtype, canvas = self.networks.dtype, batch.canvas
+        planes = jnp.stack([canvas.mask, canvas.hole], axis=3)
+        photo = jnp.concatenate([image / 2, 3 * (image - blur(image, 3)), planes], axis=3)
+        target = generator.encode(batch.growth.target_statistics)
+        views: Views = {
+            "mask": (((2 * mask[..., None] - 1).astype(dtype), target), mask),
+            "photo": ((photo.astype(dtype), canvas.colour / 2), canvas.hole),
+        }
+        if encoder:
+            # The renderer's units are near enough to ImageNet's, and leave out the photo's mean colour.
+            features = Encoder().apply(encoder, (image * renderer.DEVIATION / FIXED_UNIT).astype(dtype))
+            views["projected"] = (features, planes), canvas.hole
+        return views
 
     def _update(self, state: PyTree, batch: Example) -> tuple[PyTree, dict[str, Array]]:
         generators, discriminators, encoder = state["variables"], state["discriminators"], state.get("encoder")
-        real = self._views(encoder, batch, batch.canvas.mask, batch.image)
+        real = self.views(encoder, batch, batch.canvas.mask, batch.image)
         gradients, (fake, terms) = jax.grad(self._generator_loss, has_aux=True)(
             generators, discriminators, encoder, batch, real
         )
@@ -122,20 +124,11 @@ class GanStep:
         }
         return state | updated, terms | more_terms
 
-    def _views(self, encoder: PyTree | None, batch: Example, mask: Array, image: Array) -> Views:
-        inputs: dict[str, tuple] = dict(self.discriminator_inputs(batch, mask, image))
-        if encoder:
-            inputs["projected"] = self.encode(encoder, batch, image)
-        return {name: (own, mask if name == "mask" else batch.canvas.hole) for name, own in inputs.items()}
-
     def _discriminate(self, discriminators: PyTree, views: Views) -> dict[str, Verdict]:
-        def judge(name: str, inputs: tuple, focus: Array) -> Verdict:
-            network: Any = ProjectedDiscriminator() if name == "projected" else self.networks.discriminator
-            outputs = network.apply(discriminators[name], *inputs)
-            scores, features = (outputs, inputs[0]) if name == "projected" else outputs
-            return Verdict(scores, features, focus)
-
-        return {name: judge(name, *view) for name, view in views.items()}
+        return {
+            name: Verdict(*self.networks.discriminators[name].apply(discriminators[name], *inputs), focus=focus)  # type: ignore[misc]
+            for name, (inputs, focus) in views.items()
+        }
 
     def _generator_loss(
         self, generators: PyTree, discriminators: PyTree, encoder: PyTree | None, batch: Example, real_views: Views
@@ -143,7 +136,7 @@ class GanStep:
         coarse, fine = self.networks.generator.apply(generators["generator"], batch.growth)
         image = self.networks.renderer.apply(generators["renderer"], batch.canvas)
         mask = jnp.maximum(losses.hardened(fine.margin), batch.growth.source) * batch.inside
-        views = self._views(encoder, batch, mask, image)
+        views = self.views(encoder, batch, mask, image)
         fake, real = (self._discriminate(discriminators, own) for own in (views, real_views))
         adversarial = {f"{name}_generator": least_squares(fake[name], 1) for name in fake}
         terms = losses.shape_losses(batch, coarse, fine, mask) | {"photo": losses.photo_loss(batch, image)}

@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
 from cracks.gan import examples
-from cracks.gan.layers import STRIDE, ProjectedDiscriminator
+from cracks.gan.layers import STRIDE
 from cracks.gan.renderer import DEVIATION
 from cracks.gan.step import GanStep, upgrade_state
 from cracks.grower import Grower, load_from_config
@@ -143,17 +143,14 @@ def first_state(step: GanStep, config: ConfigDict) -> PyTree:
     }
     if parent := config.train.init_from:
         generators = specs.transfer_weights(load_from_config(parent).variables, generators)
-    inputs = jax.eval_shape(step.discriminator_inputs, batch, batch.canvas.mask, batch.image)
-    discriminators = {
-        name: initialise(networks.discriminator, next(seeds), *(np.zeros(x.shape, x.dtype) for x in inputs[name]))
-        for name in inputs
-    }
     frozen = {}
     if config.train.init_encoder:
         frozen["encoder"] = specs.load_encoder(config.train.init_encoder, initialise(Encoder(), 0, batch.image))
-        seen = jax.eval_shape(step.encode, frozen["encoder"], batch, batch.image)
-        blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), seen)
-        discriminators["projected"] = initialise(ProjectedDiscriminator(), next(seeds), *blank)
+    views = jax.eval_shape(step.views, frozen.get("encoder"), batch, batch.canvas.mask, batch.image)
+    discriminators = {
+        name: initialise(networks.discriminators[name], next(seeds), *inputs)
+        for name, (inputs, _) in jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), views).items()
+    }
     return frozen | {
         "variables": generators,
         "optimizer": step.optimizer.init(generators, config.train),

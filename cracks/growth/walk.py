@@ -129,7 +129,7 @@ def _share_out(
 ) -> Array:
     """All walkers advance at their own pace, branches starting late, until together they have closed the gap.
 
-    A branch under `shortest` pixels is left out, since it would be a mere bump once the crack has widened.
+    A branch under `shortest` pixels is left out, so that the gap goes to a few long ones, as in real wide cracks.
     """
     delay = _BRANCH_DELAY * steps / STEPS
     time = jnp.linspace(0, 1, 256)[:, None] ** 1.5 * (steps / 0.3 + BRANCHES * delay)

@@ -1,5 +1,6 @@
 """Palette pictures of masks, with a legend."""
 
+import functools
 import itertools
 from collections.abc import Mapping
 
@@ -38,16 +39,23 @@ def error_classes(prediction: Mask, label: Mask, region: Mask | None, widths: Wi
 
 def paint(classes: UInt8[np.ndarray, "h w"], colours: Mapping[str, str], legend: bool = True) -> Image.Image:
     """Class 0 is black. The legend is a strip below, so pixels keep their coordinates."""
-    height, width = classes.shape
-    size = max(width // 48, 9)
-    picture = Image.fromarray(np.pad(classes, ((0, 2 * size * legend), (0, 0))))
-    picture.putpalette([0, 0, 0, *(value for colour in colours.values() for value in ImageColor.getrgb(colour))])
     if legend:
-        draw, font, left = ImageDraw.Draw(picture), ImageFont.load_default(size), size / 2
-        for index, name in enumerate(colours, 1):
-            draw.text((left, height + size), name, fill=index, font=font, anchor="lm")
-            left += draw.textlength(name, font) + size
+        classes = np.concatenate([classes, _legend(tuple(colours), classes.shape[1])])
+    picture = Image.fromarray(classes)
+    picture.putpalette([0, 0, 0, *(value for colour in colours.values() for value in ImageColor.getrgb(colour))])
     return picture
+
+
+@functools.lru_cache(maxsize=16)
+def _legend(names: tuple[str, ...], width: int) -> UInt8[np.ndarray, "h w"]:
+    """A strip with each name written in its own class."""
+    size = max(width // 48, 9)
+    picture = Image.new("P", (width, 2 * size))
+    draw, font, left = ImageDraw.Draw(picture), ImageFont.load_default(size), size / 2
+    for index, name in enumerate(names, 1):
+        draw.text((left, size), name, fill=index, font=font, anchor="lm")
+        left += draw.textlength(name, font) + size
+    return np.asarray(picture)
 
 
 def close_up(example: Example, prediction: Mask, widths: Widths) -> Photo:

@@ -38,9 +38,9 @@ def widths_picture(network: Network, segments: Columns) -> Image.Image:
     shade, colours = shades(network)
     mask, classes = network.traced, np.zeros(network.traced.shape, np.uint8)
     if len(shade):
-        # In a large picture, small blocks of pixels share one search.
-        block = -(-max(mask.shape) // 1000)
+        # In a large picture, and in wide lines, small blocks of pixels share one search.
         rows, columns = pixels.coordinates(mask).T
+        block = max(-(-max(mask.shape) // 1000), int(np.quantile(network.in_pixels.widths, 0.25) / 4))
         blocks = np.zeros(np.array(mask.shape) // block + 1, np.uint8)
         blocks[rows // block, columns // block] = 1
         used = pixels.coordinates(blocks > 0)
@@ -51,7 +51,9 @@ def widths_picture(network: Network, segments: Columns) -> Image.Image:
     longest_first = np.argsort(-segments[f"length_{network.scale.unit}"])
     labels = zip(*(segments[name][longest_first] for name in ("segment", "x", "y")), strict=True)
     size = int(np.clip(max(mask.shape) // 150, 10, 40))
-    _label(picture, labels, size, fill=len(colours) + 1, ground=0)
+    above_legend = picture.crop((0, 0, *mask.shape[::-1]))
+    _label(above_legend, labels, size, fill=len(colours) + 1, ground=0)
+    picture.paste(above_legend)
     return picture
 
 

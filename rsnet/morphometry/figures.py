@@ -4,6 +4,7 @@ A column's name ends in its unit. Positions (`x`, `y`) are always in pixels.
 """
 
 import concurrent.futures
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -171,4 +172,4 @@ def _summary(network: Network, inside: Flags, area: int, frame: int, angles: tup
 def plain(value: Any) -> Any:
     """A cell as JSON holds it: one of Python's own types, with None for NaN."""
     value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and np.isnan(value) else value
+    return None if isinstance(value, float) and math.isnan(value) else value

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import sparse
 from scipy.sparse import csgraph
 
 from rsnet import ops
@@ -110,7 +109,7 @@ def _follow(vertices: Vertices, edges: Edges, needed: Indices) -> Graph:
     path = pixels.components(edges, root)
     starts = count + np.unique(path[count:], return_index=True)[1]
     edges = np.concatenate([edges, np.stack([np.full(len(starts), root), starts], axis=1)])
-    links = sparse.csr_array((np.ones(len(edges)), edges.T), shape=(root + 1, root + 1))
+    links = pixels.adjacency(edges, root + 1)
     order = csgraph.breadth_first_order(links, root, directed=False, return_predecessors=False)[1:]
     order = order[np.lexsort((path[order], vertices.piece[original[order]]))]
     return Graph(vertices, Paths.starting_at(np.diff(path[order], prepend=-1) != 0), original[order])

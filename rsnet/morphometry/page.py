@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Sequence
 from importlib import resources
 from typing import NamedTuple
@@ -56,4 +57,4 @@ def _number(value: float | None, digits: int = 3) -> str:
     """At least `digits` significant digits, and never an exponent."""
     if not value:
         return "–" if value is None else "0"
-    return f"{value:,.{max(digits - 1 - int(np.floor(np.log10(abs(value)))), 0)}f}"
+    return f"{value:,.{max(digits - 1 - math.floor(math.log10(abs(value))), 0)}f}"

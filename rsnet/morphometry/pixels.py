@@ -16,8 +16,14 @@ _RAY_STEP = 0.5
 
 def components(edges: Int[np.ndarray, "e 2"], count: int) -> Int[np.ndarray, " count"]:
     """The connected component of each of `count` vertices, numbered in the order of their first vertices."""
-    links = sparse.csr_array((np.ones(len(edges), bool), edges.T), shape=(count, count))
-    return csgraph.connected_components(links, directed=False)[1]
+    return csgraph.connected_components(adjacency(edges, count), directed=False)[1]
+
+
+def adjacency(edges: Int[np.ndarray, "e 2"], count: int) -> sparse.csr_array:
+    """A graph in the very form that `csgraph` works on. On a small mask, converting it would take most of the time."""
+    starts = np.bincount(edges[:, 0] + 1, minlength=count + 1).cumsum(dtype=np.int32)
+    targets = edges[np.argsort(edges[:, 0], kind="stable"), 1].astype(np.int32)
+    return sparse.csr_array((np.ones(len(edges)), targets, starts), shape=(count, count))
 
 
 def coordinates(mask: Mask) -> Int[np.ndarray, "n 2"]:
@@ -68,7 +74,7 @@ def find_runs(mask: Mask, diagonal: bool = True) -> Runs:
 
 def sample(mask: Mask, points: np.ndarray, order: int = 1, outside: int = 0) -> np.ndarray:
     """The mask between its pixels, interpolated linearly or, with order 0, at the nearest one."""
-    where = np.moveaxis(points, -1, 0)
+    where = points.transpose(-1, *range(points.ndim - 1))
     return ndimage.map_coordinates(mask.view(np.uint8), where, np.float32, order, "grid-constant", outside)
 
 

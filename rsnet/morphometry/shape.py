@@ -130,7 +130,6 @@ def _count_boxes(points: Points) -> float:
     That average is the area of the places where a box's corner can lie for the box to hold a point.
     """
     cells = ((points - points.min(axis=0)) * _OFFSETS).astype(np.int64) @ [1 << 32, 1]
-    for step in (1, 1 << 32):
-        cells = np.sort(cells[:, None] + step * np.arange(_OFFSETS), axis=None)
-        cells = cells[np.diff(cells, prepend=-1) > 0]
-    return len(cells) / _OFFSETS**2
+    # Each point allows a square of corners. Along a row, each stretch adds what the one before it has not covered.
+    stretches = np.sort(cells[:, None] + (np.arange(_OFFSETS) << 32), axis=None)
+    return (_OFFSETS + np.minimum(np.diff(stretches), _OFFSETS).sum()) / _OFFSETS**2

@@ -3,9 +3,11 @@ import numpy as np
 from cracks.evaluation import classifiers
 
 
-def nearest_neighbour(taught, is_painted, held):
-    gaps = np.abs(held.mean(axis=(1, 2, 3))[:, None] - taught.mean(axis=(1, 2, 3)))
-    return gaps[:, ~is_painted].min(axis=1) - gaps[:, is_painted].min(axis=1)
+def nearest_neighbour(patches, is_painted, folds):
+    levels = patches.mean(axis=(1, 2, 3))
+    for held in folds:
+        gaps = np.abs(levels[held, None] - levels)
+        yield gaps[:, ~held & ~is_painted].min(axis=1) - gaps[:, ~held & is_painted].min(axis=1)
 
 
 def auc_of(levels):

@@ -58,6 +58,7 @@ def test_a_fused_network_equals_the_plain_one(name):
         ((1, 4, 4), 3, (9,), 5),
         ((2, 6, 8), 3, (3, 20), 16),  # Wide pixels of 4 and of 1, and of 2 for the gradient.
         ((1, 5, 7), 3, (2,), 3),
+        ((2, 2, 3), 3, (9, 2), 4),  # Smaller than the kernel.
         ((3, 5, 4), 1, (8,), 5),
     ],
 )

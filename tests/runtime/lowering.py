@@ -98,8 +98,8 @@ def run_jobs(folder):
     del tiny["model.widths"]
     cracks.train("cracks/generator", data, folder / "gan", tiny | small).grow(*draw_crack(1, (100, 120)), 3)
     cracks.segment("cracks/grown", data, folder / "grown", TINY | tiny | {"grow.model": str(folder / "gan")})
-    patches = np.zeros((2, 32, 32, 3), np.uint8)
-    classifiers.small_network(patches, np.array([False, True]), patches)
+    patches = np.zeros((3, 32, 32, 3), np.uint8)
+    next(classifiers.small_network(patches, np.arange(3) == 1, [np.arange(3) == 2]))
     parallel._maximum(np.zeros(2, np.int32))
 
     # Later versions of jaxlib lower Pallas kernels only where the CUDA plug-in is installed.

@@ -5,6 +5,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from rsnet.models.fused import winograd
@@ -15,11 +16,25 @@ from rsnet.models.layers import CHANNELS_LAST, FeatureMap
 _WINOGRAD_CHANNELS, _WINOGRAD_PRODUCTS = 48, 30_000_000
 
 
+def _is_tiny(x: FeatureMap, kernel: Kernel) -> bool:
+    """Whether the map is smaller than the kernel. XLA then lets the two trade places, which is 30 times as slow."""
+    return all(isinstance(side, int) for side in x.shape[1:3]) and math.prod(x.shape[1:3]) < len(kernel) ** 2
+
+
+def _by_columns(x: FeatureMap, kernel: Kernel) -> FeatureMap:
+    """One matrix product with each pixel's 3×3 neighbourhood (im2col)."""
+    padded, (height, width) = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), x.shape[1:3]
+    shifted = [padded[:, down : down + height, across : across + width] for down, across in np.ndindex(3, 3)]
+    return jnp.concatenate(shifted, axis=3) @ kernel.reshape(-1, kernel.shape[3])
+
+
 def _direct(x: FeatureMap, kernel: Kernel) -> FeatureMap:
     """XLA's own convolution. A narrow layer computes several neighbouring pixels as the channels of one wide pixel."""
     side, _, inputs, outputs = kernel.shape
     if side == 1:
         return x @ kernel[0, 0]
+    if _is_tiny(x, kernel):
+        return _by_columns(x, kernel)
     # XLA is several times slower with under 32 outputs from at most 16 inputs, and with under 4 inputs.
     wanted = 4 if inputs < 4 else 1 if inputs > 16 else min(max(32 // outputs, 1), 4)
     group = math.gcd(wanted, x.shape[2])
