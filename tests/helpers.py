@@ -1,5 +1,7 @@
+import contextlib
 import itertools
 
+import jax
 import numpy as np
 from hypothesis import strategies
 from PIL import Image
@@ -15,6 +17,16 @@ TINY = {
 }
 # Few shapes, because each one compiles; they straddle the 32-pixel word.
 SHAPES = [(1, 1), (1, 9), (33, 47), (70, 31)]
+
+
+@contextlib.contextmanager
+def quick_compiling():
+    """For large programs that run only a few times, on tiny inputs."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", False)
 
 
 def flags(overrides):

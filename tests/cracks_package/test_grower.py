@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import flags, resnet_weights, save
+from helpers import flags, quick_compiling, resnet_weights, save
 from PIL import Image
 from scipy import ndimage
 
@@ -166,6 +166,7 @@ def test_stages_are_fitted_on_the_training_images(cli, crack_set):
     assert [row["stage"] for row in found["images"] if row["split"] == "train"] == [0, 1, 1, 2, 3, 3]
 
 
+@quick_compiling()
 def test_training_gives_a_model_that_loads_and_grows(cli, crack_set, tmp_path):
     tiny = {f"model.{name}_widths": (4, 4) for name in ("coarse", "fine", "renderer", "critic")}
     tiny |= {"train.steps": 4, "train.batch": 2, "train.crop": 32, "train.validations": 1}

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from etils import epath
-from helpers import TINY, flags
+from helpers import TINY, flags, quick_compiling
 from ml_collections import ConfigDict
 from scipy import ndimage
 
@@ -31,6 +31,12 @@ OWN_GENERATOR |= {"generator.train.log_every": 2, "generator.train.save_seconds"
 
 def trained_on(run):
     return {row["name"] for row in json.loads((run / "split.json").read_text())["images"] if row["split"] == "train"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_compiling():
+    with quick_compiling():
+        yield
 
 
 @pytest.fixture(scope="module")
