@@ -51,7 +51,7 @@ def widths_picture(network: Network, segments: Columns) -> Image.Image:
     longest_first = np.argsort(-segments[f"length_{network.scale.unit}"])
     labels = zip(*(segments[name][longest_first] for name in ("segment", "x", "y")), strict=True)
     size = int(np.clip(max(mask.shape) // 150, 10, 40))
-    above_legend = picture.crop((0, 0, *mask.shape[::-1]))
+    above_legend = picture.crop((0, 0, picture.width, len(mask)))
     _label(above_legend, labels, size, fill=len(colours) + 1, ground=0)
     picture.paste(above_legend)
     return picture

@@ -18,7 +18,7 @@ from rsnet.evaluation.counts import Widths
 from rsnet.morphometry import figures, per_image, profiles, scenes, units, zones
 from rsnet.morphometry.analysis import Rules, analyse
 from rsnet.morphometry.figures import Measured
-from rsnet.morphometry.results import IncompleteError, Measurements, Measures
+from rsnet.morphometry.results import IncompleteError, Measurements, Measures, join
 from rsnet.morphometry.scenes import Scene
 from rsnet.runtime import compile_cache, files
 
@@ -174,7 +174,7 @@ def measure_files(
     rows, pieces, segments = zip(*(one for path in paths for one in done.get(path, ())), strict=True)
     tables = Measurements([row for some in rows for row in some], pieces, segments)
     if writer is not None:
-        writer.finish(tables, problems)
+        writer.finish([tables, join(pieces), join(segments)], problems)
     try:
         raise_all(problems)
     except RsnetError as error:

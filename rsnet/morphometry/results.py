@@ -23,23 +23,27 @@ class _Details:
     @functools.cached_property
     def pieces(self) -> "pd.DataFrame":
         """A row for each piece, as in `pieces.csv`."""
-        return _join(self._pieces)
+        return _frame(self._pieces)
 
     @functools.cached_property
     def segments(self) -> "pd.DataFrame":
         """A row for each segment, as in `segments.csv`."""
-        return _join(self._segments)
+        return _frame(self._segments)
 
 
-def _join(parts: Sequence[Columns]) -> "pd.DataFrame":
-    """One table of the parts' rows. Parts in different units fill different columns."""
+def _frame(parts: Sequence[Columns]) -> "pd.DataFrame":
     import pandas as pd
 
+    return pd.DataFrame(join(parts))
+
+
+def join(parts: Sequence[Columns]) -> Columns:
+    """One table of the parts' rows. Parts in different units fill different columns."""
     names = dict.fromkeys(name for part in parts for name in part)
     gaps = [np.full(len(part["piece"]), np.nan) for part in parts]
-    return pd.DataFrame(
-        {name: np.concatenate([part.get(name, gap) for part, gap in zip(parts, gaps, strict=True)]) for name in names}
-    )
+    return {
+        name: np.concatenate([part.get(name, gap) for part, gap in zip(parts, gaps, strict=True)]) for name in names
+    }
 
 
 class Measures(Result, _Details):

@@ -10,10 +10,9 @@ from etils import epath
 from rsnet.data import images, naming
 from rsnet.morphometry import drawing, geojson, page
 from rsnet.morphometry.figures import Measured
-from rsnet.morphometry.results import Measurements
 from rsnet.morphometry.scenes import Scene
 from rsnet.runtime import files, outputs
-from rsnet.runtime.tables import to_csv
+from rsnet.runtime.tables import Rows, to_csv
 
 _log = logging.getLogger(__name__)
 _SUMMARIES = ("measures.csv", "pieces.csv", "segments.csv", "segments.geojson", "index.html")
@@ -69,8 +68,8 @@ class Writer:
             outputs.write(path, geojson.collection(kept.features, placement), origin)
         self._kept[scene.path] = kept
 
-    def finish(self, results: Measurements, problems: Sequence[str]) -> None:
-        """Writes the summaries of the images that were added."""
+    def finish(self, tables: Sequence[Rows], problems: Sequence[str]) -> None:
+        """Writes the summaries of the images that were added. `tables` are their rows, pieces and segments."""
         kept = {path: self._kept[path] for path in self._stems if path in self._kept}
         system = collections.Counter(one.placement.system for one in kept.values()).most_common(1)[0][0]
         shared = [one for one in kept.values() if one.placement.system == system]
@@ -79,7 +78,7 @@ class Writer:
                 own = self._own_geojson(path)[0]
                 _log.warning(f"{path}: lies in {one.placement.system}, not in {system}, so its lines are only in {own}")
         contents = (
-            *map(to_csv, (results, results.pieces, results.segments)),
+            *map(to_csv, tables),
             geojson.collection((text for one in shared for text in one.features), shared[0].placement),
             page.render([card for one in kept.values() for card in one.cards], problems),
         )

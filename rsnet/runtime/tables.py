@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Union
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
 
 Row = Mapping[str, Any]
-Rows = Union["pd.DataFrame", Sequence[Row]]
+Rows = Union["pd.DataFrame", Sequence[Row], Mapping[str, "np.ndarray"]]  # The last holds columns.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _MARKDOWN_SPECIALS = re.compile(r"[\\`*|<>&~$\[\]]|(?<![^\W_])_|_(?![^\W_])")  # An underscore inside a word is safe.
 _LATEX_ESCAPES = str.maketrans(
@@ -104,6 +105,8 @@ def to_csv(rows: Rows) -> bytes:
 
 def _cells(rows: Rows) -> tuple[list[str], Iterable[Sequence[Any]]]:
     """The column names, and each row's cells. A cell that a row lacks is None."""
+    if isinstance(rows, Mapping):
+        return list(rows), zip(*(column.tolist() for column in rows.values()), strict=True)
     if not isinstance(rows, Sequence):
         return list(rows.columns), rows.itertuples(index=False, name=None)
     header = list(dict.fromkeys(name for row in rows for name in row))
