@@ -32,14 +32,16 @@ def predict(folder: Path, out: Path) -> None:
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    net = smp.Unet(encoder_weights=None).eval().to(device, torch.bfloat16, memory_format=torch.channels_last)
+    # A CPU without instructions for bfloat16 is many times slower in it.
+    dtype = torch.bfloat16 if device == "cuda" or torch.cpu._is_avx512_bf16_supported() else torch.float32
+    net = smp.Unet(encoder_weights=None).eval().to(device, dtype, memory_format=torch.channels_last)
 
     def one(path: Path) -> None:
         photo = np.array(Image.open(path).convert("RGB"))
         height, width, _ = photo.shape
         x = torch.from_numpy(np.pad(photo, ((0, -height % 32), (0, -width % 32), (0, 0))))[None].permute(0, 3, 1, 2)
         with torch.inference_mode():
-            mask = net(x.to(device, torch.bfloat16) / 255)[0, 0, :height, :width] > 0
+            mask = net(x.to(device, dtype) / 255)[0, 0, :height, :width] > 0
         Image.fromarray(mask.cpu().numpy()).save(out / f"{path.stem}_mask.png", compress_level=1)
 
     _in_threads(one, (folder / "images").iterdir())
