@@ -69,6 +69,8 @@ def run_jobs(folder):
     from cracks.evaluation import classifiers
     from rsnet import parallel
     from rsnet.inference import tiled
+    from rsnet.models.resnet import Encoder
+    from rsnet.models.weights import initialise
     from rsnet.training import loop
 
     parallel.on_accelerator = lambda: True
@@ -100,6 +102,7 @@ def run_jobs(folder):
     cracks.segment("cracks/grown", data, folder / "grown", TINY | tiny | {"grow.model": str(folder / "gan")})
     patches = np.zeros((3, 32, 32, 3), np.uint8)
     next(classifiers.small_network(patches, np.arange(3) == 1, [np.arange(3) == 2]))
+    classifiers._features(initialise(Encoder(), 0, np.float32(patches)), patches)
     parallel._maximum(np.zeros(2, np.int32))
 
     # Later versions of jaxlib lower Pallas kernels only where the CUDA plug-in is installed.
