@@ -74,7 +74,7 @@ def run(worker: Worker, data: Path, out: Path, cache: Path, seconds: float | Non
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "XDG_CACHE_HOME": str(cache),
         "JAX_COMPILATION_CACHE_DIR": str(cache / "jax"),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.05",  # As rsnet sets it for its own folder.
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",  # As rsnet sets it for its own folder.
         "TORCHINDUCTOR_CACHE_DIR": str(cache / "torch"),
         "TRITON_CACHE_DIR": str(cache / "triton"),
     }

@@ -1,12 +1,14 @@
 """A command-line program: its sub-commands, its process settings and its exit status."""
 
 import argparse
+import atexit
 import contextlib
 import ctypes
 import gc
 import glob
 import io
 import logging
+import mmap
 import os
 import platform
 import sys
@@ -20,6 +22,7 @@ from rsnet.errors import InterruptedRunError, RsnetError
 Parser = argparse.ArgumentParser
 Arguments = argparse.Namespace
 _GRAPH_FLAGS = "--xla_gpu_enable_command_buffer=+CONVOLUTION --xla_gpu_command_buffer_scheduling_mode=CONCURRENT"
+_HUGE_PAGE_BYTES = 2**29
 _OWN_PACKAGES = {"rsnet", "cracks", "etils", *sys.stdlib_module_names}
 
 
@@ -49,6 +52,7 @@ class Program:
         if not is_cluster and {getattr(arguments, name, None) for name in ("processes", "process")} != {None}:
             self._parser.error("--processes and --process need --coordinator")
         tune_process(is_one_host=not is_cluster)
+        atexit.register(gc.freeze)  # Collecting all of JAX's objects at the exit would take a quarter of a second.
         try:
             with exits.on_sigterm(exits.exit_now):
                 if is_cluster:
@@ -137,8 +141,18 @@ def tune_process(is_one_host: bool = True) -> None:
         os.environ["XLA_FLAGS"] = f"{_GRAPH_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     # Importing JAX makes many objects and little garbage, and looking for that garbage takes a tenth of the time.
     gc.set_threshold(50_000)
-    # glibc unmaps XLA's scratch memory after each call, and faulting it back in takes a seventh of a CPU step.
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.
-        for option, value in ((trim_threshold, 2**30), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+        _keep_heap()
+
+
+def _keep_heap() -> None:
+    """glibc unmaps XLA's scratch memory after each call, and faulting it back in takes a seventh of a CPU step."""
+    libc = ctypes.CDLL(None)
+    trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.
+    for option, value in ((trim_threshold, 2**30), (mmap_max, 0), (arena_max, 1)):
+        libc.mallopt(option, value)
+    # The start of the heap gets huge pages, which fault in several times as fast. Only those that are used take memory.
+    libc.valloc.restype = ctypes.c_void_p
+    if block := ctypes.c_void_p(libc.valloc(_HUGE_PAGE_BYTES)):
+        libc.madvise(block, _HUGE_PAGE_BYTES, mmap.MADV_HUGEPAGE)
+        libc.free(block)

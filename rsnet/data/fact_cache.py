@@ -6,7 +6,6 @@ is safe to delete at any time, and a damaged entry is made again.
 
 import base64
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -16,9 +15,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import PIL
 
 from rsnet.runtime import files
+from rsnet.runtime.code_version import code_version
 
 _FOLDERS = 256
 _ENTRIES_PER_FOLDER = 512  # Each sample has two entries, of a few kilobytes together.
@@ -38,14 +37,6 @@ def remember(key: str, make: Callable[[], Any]) -> Any:
         content = json.dumps(make(), default=_encode_array).encode()
         _write(pathlib.Path(path), _checksum(name, content) + content)
     return json.loads(content, object_hook=_decode_array)
-
-
-@functools.cache
-def code_version() -> str:
-    """A digest of rsnet's code. Unlike the version number, it also changes with each edit in a checkout."""
-    sources = sorted(pathlib.Path(__file__).parents[1].rglob("*.py"))
-    code = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
-    return f"{code.hexdigest()} {np.__version__} {PIL.__version__}"
 
 
 def _checksum(name: str, content: bytes) -> bytes:

@@ -11,6 +11,7 @@ from rsnet.data import duplicates, fact_cache, formats, fov, images, labels, mas
 from rsnet.data.examples import Scene
 from rsnet.data.samples import Sample
 from rsnet.runtime import files
+from rsnet.runtime.code_version import code_version
 
 
 class Facts(NamedTuple):
@@ -63,7 +64,7 @@ def complete(
     key = f"{surveyed.key} {meaning}"
     found = fact_cache.remember(key, lambda: _label_facts(*read()))
     found["class_pixels"] = tuple(found["class_pixels"])
-    return Facts(**surveyed.photo_facts, **found, files_digest=digest(f"{key} {fact_cache.code_version()}".encode()))
+    return Facts(**surveyed.photo_facts, **found, files_digest=digest(f"{key} {code_version()}".encode()))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,13 +12,13 @@ import numpy as np
 from etils import epath
 from jaxtyping import PyTree
 
-from rsnet.data import provenance
+from rsnet.data import fact_cache, provenance
 from rsnet.data.meaning import Meaning
 from rsnet.errors import RsnetError
 from rsnet.inference.model import Model
 from rsnet.inference.spec import ModelSpec
 from rsnet.inference.weight_files import Bits, flatten, read_weights, reading, write_weights
-from rsnet.models import migration
+from rsnet.models import Architecture, migration
 from rsnet.runtime import compile_cache, files, plugins
 from rsnet.runtime.workdir import Workdir
 
@@ -99,7 +99,7 @@ def _checked(model: Model, path: epath.Path) -> Model:
     """Refuses weights that do not fit the network, without allocating anything of the sizes that it claims."""
     architecture = model.spec.architecture
     try:
-        expected = {name: leaf.shape for name, leaf in flatten(architecture.shapes()).items()}
+        expected = _weight_shapes(architecture)
     except Exception as error:  # The user's own network may have been edited since, and can raise anything.
         cause = error if isinstance(error, RsnetError) else plugins.failure(architecture.name, error)
         raise RsnetError(f"{path}: {cause}") from error
@@ -114,6 +114,16 @@ def _checked(model: Model, path: epath.Path) -> Model:
             if not np.isfinite(arrays[name]).all():
                 raise RsnetError(f"{path}: damaged, or its training diverged: {name} is not finite")
     return model
+
+
+def _weight_shapes(architecture: Architecture) -> dict[str, tuple[int, ...]]:
+    """Finding them imports Flax and traces the network, so those of a built-in network are remembered."""
+
+    def find() -> dict[str, tuple[int, ...]]:
+        return {name: leaf.shape for name, leaf in flatten(architecture.shapes()).items()}
+
+    shapes = fact_cache.remember(repr(architecture), find) if architecture.is_built_in else find()
+    return {name: tuple(shape) for name, shape in shapes.items()}
 
 
 def restore_run(workdir: Workdir, kind: str) -> tuple[dict[str, Any], "Checkpoint"]:

@@ -24,7 +24,7 @@ from rsnet.ops import resizing, tiles
 from rsnet.ops.fusion import stored
 from rsnet.pipeline import preprocessing
 from rsnet.pipeline.preprocessing import BothTaps, Size, Statistics, Upload
-from rsnet.runtime import files, traces
+from rsnet.runtime import executables, files
 
 MAX_TILE = 1536
 FLIPS = ((False, False), (False, True), (True, False), (True, True))
@@ -137,9 +137,9 @@ class Runner:
         if is_split not in self._placed:
             self._placed[is_split] = (parallel.on_local_devices if is_split else jax.device_put)(self._members)
         run: Callable[..., list[TileResult]] = _on_all_devices if is_split else _on_one_device
-        # A user's network could have been edited, and an accelerator's kernels cannot be stored.
+        # A user's network could have been edited, and storing an accelerator's executable is untried.
         if not is_split and self._network.architecture.is_built_in and not parallel.on_accelerator():
-            run = functools.partial(traces.call, _on_one_device)
+            run = functools.partial(executables.call, _on_one_device)
         results = (
             run(self._network, variables, batch, None if flip is None else jnp.array([flip] * len(batch)))
             for variables, flip in itertools.product(self._placed[is_split], self._flips)

@@ -10,6 +10,7 @@ from etils import epath
 from jax import lax
 from jax._src import compilation_cache
 from jax._src.compilation_cache_interface import CacheInterface
+from jax.extend import backend
 
 from rsnet.errors import RsnetError
 from rsnet.runtime import files
@@ -27,7 +28,7 @@ def enable() -> None:
     is_ours = jax.config.values["jax_compilation_cache_dir"] is None
     if is_ours:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("xla")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if jax.config.values["jax_compilation_cache_max_size"] == -1:
         compilation_cache.get_file_cache = lambda path: (FolderCache(path, LIMIT_BYTES if is_ours else None), path)
         compilation_cache.reset_cache()
@@ -44,6 +45,13 @@ def store() -> "FolderCache | None":
         compilation_cache.get_file_cache(path) if path and jax.config.values["jax_enable_compilation_cache"] else None
     )
     return cache[0] if cache and isinstance(cache[0], FolderCache) else None
+
+
+def target(device: jax.Device) -> str:
+    """Changes with all that an executable depends on besides its program: the hardware, XLA's version and its flags."""
+    nothing = jax.jit(lambda: None).lower().compiler_ir()
+    options = backend.get_compile_options(num_replicas=1, num_partitions=1)
+    return f"{device.id} {compilation_cache.get_cache_key(nothing, np.array([device]), options, device.client)}"
 
 
 class FolderCache(CacheInterface):

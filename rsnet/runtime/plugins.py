@@ -13,8 +13,6 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from rsnet.errors import RsnetError, unknown
 
 
@@ -82,6 +80,8 @@ class Plugin:
             built_in: As for `find`.
             on_request: Further inputs, which the function is given only if it has parameters of these names.
         """
+        from ml_collections import ConfigDict  # It brings in YAML, which `predict` need not wait for.
+
         if "name" not in entry:
             raise RsnetError(f'{field} has no name; set {field}.name to "module:function"')
         function = find(entry["name"], f"{field}.name", built_in)

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import warnings
 
 import jax
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 from jax._src import compilation_cache
 
-from rsnet.runtime import compile_cache, traces
+from rsnet.runtime import compile_cache, executables
 
 
 @pytest.fixture
@@ -54,15 +56,41 @@ def scale(factor, arrays):
     return [factor * arrays["x"]]
 
 
-def test_a_stored_trace_serves_only_the_same_settings_shapes_and_code(cache_folder, monkeypatch):
+def test_a_stored_executable_serves_only_the_same_settings_shapes_code_and_flags(cache_folder, monkeypatch):
     def run(factor, size):
-        traces._program.cache_clear()  # As in a new process.
-        return traces.call(scale, factor, {"x": np.ones(size, np.float32)})[0].sum(), scale.traced
+        executables._program.cache_clear()  # As in a new process.
+        return executables.call(scale, factor, {"x": np.ones(size, np.float32)})[0].sum(), scale.traced
 
     scale.traced = 0
     assert [run(2, 3), run(2, 3), run(5, 3), run(5, 4)] == [(6, 1), (6, 1), (15, 2), (20, 3)]
-    for entry in cache_folder.glob("traced-*"):
+    for entry in cache_folder.glob("executable-*"):
         entry.write_bytes(entry.read_bytes()[:50])
     assert [run(2, 3), run(2, 3)] == [(6, 4), (6, 4)]
-    monkeypatch.setattr(traces, "_code", lambda: ["edited"])
+    monkeypatch.setattr(executables, "code_version", lambda: "edited")
     assert run(2, 3) == (6, 5)
+    monkeypatch.setenv("XLA_FLAGS", f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_max_isa=AVX")
+    assert run(2, 3) == (6, 6)
+
+
+def test_an_executable_that_was_stored_twice_runs_in_a_new_process(tmp_path):
+    script = """
+import numpy as np, jax.numpy as jnp
+from rsnet.runtime import compile_cache, executables
+
+def wave(_, x):
+    print("traced")
+    return jnp.sin(x) + 1
+
+compile_cache.enable()
+print(executables.call(wave, None, np.zeros(3, np.float32)))
+"""
+
+    def run():
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+        environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        return subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+
+    assert run() == "traced\n[1. 1. 1.]\n"
+    (entry,) = tmp_path.glob("executable-*")
+    entry.unlink()  # JAX's own entry for the program stays.
+    assert [run(), run()] == ["traced\n[1. 1. 1.]\n", "[1. 1. 1.]\n"]
