@@ -17,7 +17,7 @@ from rsnet.data.masks import Mask
 from rsnet.data.options import DataOptions
 from rsnet.errors import RsnetError
 from rsnet.ops import tiles
-from rsnet.runtime import compile_cache, files
+from rsnet.runtime import compile_cache, executables, files
 
 STAGES = (1, 2, 3)
 _SLACK = 0.08  # A target this much shorter or thinner than the source is e times less likely.
@@ -36,7 +36,7 @@ class Severity(NamedTuple):
         return Severity(self.saturation, self.half_thickness * factor, self.length / factor)
 
 
-@jax.jit
+@executables.jit()
 def severity_of(mask: Bool[Array, "h w"], inside: Bool[Array, "h w"]) -> Severity:
     """`inside` marks the real pixels of a padded mask. An empty mask is all zeros."""
     skeleton, area = ops.skeletonize(mask), jnp.maximum(inside.sum(), 1)

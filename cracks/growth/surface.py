@@ -8,6 +8,7 @@ from cracks.gan.layers import blur
 from cracks.growth import tips
 from cracks.growth.discs import distance_to
 from rsnet.ops import bits
+from rsnet.runtime import executables
 
 CELL = 8  # Materials are judged in cells with this side.
 _SAMPLES, _MATCHES = (
@@ -19,7 +20,7 @@ _TOLERANCE = (0.55, 0.09, 0.12, 0.9)
 _DARKEST, _SMOOTHEST = 12.0, 0.02
 
 
-@jax.jit
+@executables.jit()
 def find_surface(
     photo: Float[Array, "h w 3"], crack: Bool[Array, "h w"], inside: Bool[Array, "h w"]
 ) -> Bool[Array, "h w"]:

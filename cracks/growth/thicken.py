@@ -1,6 +1,5 @@
 """The two halves of a crack's growth, on the device. Whole photos and training crops both go through here."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -12,6 +11,7 @@ from cracks.gan.step import Networks
 from cracks.growth import tips, walk
 from cracks.growth.discs import distance_to, nearest_disc
 from cracks.severity import Severity, severity_of
+from rsnet.runtime import executables
 
 METHODS = ("full", "uncalibrated", "walk", "dilate")
 _BISECTIONS = 7
@@ -26,7 +26,7 @@ class Lengthened(NamedTuple):
     progress: Float[Array, "h w"]  # When the walk reached each new pixel, from 0 to 1. It is 0 off the paths.
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@executables.jit("method")
 def lengthen(
     method: str,
     key: PRNGKeyArray,
@@ -46,7 +46,7 @@ def lengthen(
     return Lengthened(mask, skeleton | (progress > 0), progress * ~mask)
 
 
-@functools.partial(jax.jit, static_argnames=("networks", "method"))
+@executables.jit("networks", "method")
 def thicken(
     networks: Networks,
     variables: PyTree,
@@ -85,7 +85,7 @@ def _dilate(crack: Lengthened, surface: Bool[Array, "h w"], source: Severity, ta
     return jax.lax.fori_loop(0, _BISECTIONS, bisect, jnp.float32(target.half_thickness)) - distance
 
 
-@jax.jit
+@executables.jit()
 def ages(crack: Lengthened, margin: Float[Array, "h w"]) -> Float[Array, "h w"]:
     """When each pixel breaks: at 0 in the source, by 1 in the grown crack, and between 1 and 2 outside it.
 

@@ -15,12 +15,13 @@ from rsnet.data import images
 from rsnet.data.examples import Example
 from rsnet.data.masks import Mask
 from rsnet.ops.tiles import pad_to_bucket
+from rsnet.runtime import executables
 
 _SIDE = 1024  # A crack's look is measured in a window of at most this side.
 _NEAR = 0.3  # Cracks whose half-thicknesses have about this logarithmic ratio count as equally wide.
 
 
-@jax.jit
+@executables.jit()
 def measure(pixels: ArrayLike, mean: Float[Array, " 3"], crack: Bool[Array, "h w"]) -> Look:
     """A crack's look, from `pixels` (h, w, 3) from 0 to 255 and the whole photo's `mean`."""
     return look_of((pixels - mean) / DEVIATION, crack)
@@ -45,7 +46,7 @@ def style_of(example: Example) -> Float[np.ndarray, " 3"]:
     return np.asarray(jax.jit(_style)(*measure_photo(images.conform(example.photo), example.label)))
 
 
-@jax.jit
+@executables.jit()
 def widen(
     key: PRNGKeyArray,
     look: Look,

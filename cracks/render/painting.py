@@ -1,7 +1,5 @@
 """Paints a grown mask into one photo, on the device. Whole photos and training crops both go through here."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
@@ -9,11 +7,12 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 from cracks.gan import renderer
 from cracks.gan.step import Networks
 from cracks.growth.discs import distance_to
+from rsnet.runtime import executables
 
 _REPAINT_REACH = 12  # Old crack pixels this near to new ones are painted again, so that no seam runs inside.
 
 
-@functools.partial(jax.jit, static_argnames="networks")
+@executables.jit("networks")
 def paint(
     networks: Networks,
     variables: PyTree,

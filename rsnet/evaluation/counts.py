@@ -16,6 +16,7 @@ from rsnet.errors import RsnetError, unknown
 from rsnet.ops import tiles
 from rsnet.ops.widths import DEFINITIONS
 from rsnet.pipeline.preprocessing import upload_region
+from rsnet.runtime import executables
 
 LEVELS = 2**14  # Probability resolution, for the AUC.
 CURVE_LEVELS = 128  # The thresholds that are kept per image: k / 128.
@@ -109,7 +110,7 @@ def count(
     return Counts(confusion, curve, *np.asarray(matches, np.int64)), np.stack([fine[0], fine[1:].sum(axis=0)])
 
 
-@functools.partial(jax.jit, static_argnames=("thin", "thick"))
+@executables.jit("thin", "thick")
 def _histogram(
     prediction: Array, label: Array, scored: Array, inside: Array, threshold: float, cut: int, thin: float, thick: float
 ) -> Int[Array, "7 levels"]:
@@ -122,7 +123,7 @@ def _histogram(
     return jnp.zeros(_CLASSES * LEVELS, jnp.int32).at[index.ravel()].add(1, mode="drop").reshape(_CLASSES, LEVELS)
 
 
-@functools.partial(jax.jit, static_argnames="tolerance")
+@executables.jit("tolerance")
 def _matches(
     prediction: Array, label: Bool[Array, "h w"], scored: Array, threshold: float, tolerance: float
 ) -> Int[Array, "3 2 2"]:

@@ -64,7 +64,7 @@ def grid_for(size: Size) -> Grid:
     return Grid((tiles.bucket(size[0]), tiles.bucket(size[1])), MAX_TILE)
 
 
-@functools.partial(jax.jit, static_argnames=("contrast", "grid"))
+@executables.jit("contrast", "grid")
 def cut(photo: Upload, contrast: str, grid: Grid) -> list[Tile]:
     """Brings a photo to its working size, and cuts it into the grid's tiles."""
     pixels, inside, statistics = preprocessing.prepare(photo, contrast)
@@ -136,10 +136,9 @@ class Runner:
         is_split = count > 1 and parallel.local_device_count() > 1
         if is_split not in self._placed:
             self._placed[is_split] = (parallel.on_local_devices if is_split else jax.device_put)(self._members)
-        run: Callable[..., list[TileResult]] = _on_all_devices if is_split else _on_one_device
-        # A user's network could have been edited, and storing an accelerator's executable is untried.
-        if not is_split and self._network.architecture.is_built_in and not parallel.on_accelerator():
-            run = functools.partial(executables.call, _on_one_device)
+        # A user's network could be edited, so its executables are not stored.
+        on_one_device = _stored if self._network.architecture.is_built_in else _jitted
+        run = _on_all_devices if is_split else on_one_device
         results = (
             run(self._network, variables, batch, None if flip is None else jnp.array([flip] * len(batch)))
             for variables, flip in itertools.product(self._placed[is_split], self._flips)
@@ -164,9 +163,11 @@ def _add(totals: list[TileResult], results: list[TileResult]) -> list[TileResult
     return jax.tree.map(jnp.add, totals, results)
 
 
-@functools.partial(jax.jit, static_argnames="network")
 def _on_one_device(network: Network, variables: PyTree, batch: list[Tile], flips: Array | None) -> list[TileResult]:
     return _unstack(network(variables, (_stack(batch), flips)))
+
+
+_jitted, _stored = jax.jit(_on_one_device, static_argnames="network"), executables.jit("network")(_on_one_device)
 
 
 def _on_all_devices(network: Network, variables: PyTree, batch: list[Tile], flips: Array | None) -> list[TileResult]:
@@ -178,7 +179,7 @@ def _mapped(network: Network) -> Callable[[PyTree, PyTree], Array]:
     return parallel.map_locally(network)
 
 
-@functools.partial(jax.jit, static_argnames=("grid", "shape", "wide_only"))
+@executables.jit("grid", "shape", "wide_only")
 def join(
     results: list[TileResult],
     passes: int,

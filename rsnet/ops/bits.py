@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Shaped, UInt32
 
 from rsnet.ops.fusion import stored
+from rsnet.runtime import executables
 
 _WORD = 32
 Words = UInt32[Array, "rows w"]
@@ -55,7 +55,7 @@ def until_stable(change: Callable[[Words], Words], words: Words) -> Words:
     return lax.while_loop(lambda carry: carry[1], once, (words, jnp.bool_(True)))[0]
 
 
-@jax.jit
+@executables.jit()
 def connected_to(seeds: Bool[ArrayLike, "h w"], mask: Bool[ArrayLike, "h w"]) -> Bool[Array, "h w"]:
     """The 8-connected pieces of `mask` that hold a seed.
 

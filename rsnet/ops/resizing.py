@@ -8,13 +8,13 @@ import functools
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
 from rsnet.ops.fusion import stored
+from rsnet.runtime import executables
 
 _MAX_UNROLLED_TAPS = 16
 
@@ -62,7 +62,7 @@ def covering_taps(source: int, target: int, padded: int | None = None) -> Taps:
     return Taps(index, ((is_covered | is_nearest) & (weight > 0)).astype(np.float32))
 
 
-@jax.jit
+@executables.jit()
 def resample(image: Shaped[ArrayLike, "h w *c"], rows: Taps, columns: Taps) -> Float[Array, "h_out w_out *c"]:
     """Applies taps to both axes."""
     pixels = jnp.asarray(image)

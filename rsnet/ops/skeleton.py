@@ -7,9 +7,10 @@ from jaxtyping import Array, ArrayLike, Bool, Shaped
 from rsnet import parallel
 from rsnet.ops import bits
 from rsnet.ops.bits import Words
+from rsnet.runtime import executables
 
 
-@jax.jit
+@executables.jit()
 def skeletonize(mask: Shaped[ArrayLike, "h w"]) -> Bool[Array, "h w"]:
     """The one-pixel-wide, 8-connected skeleton. Equal to `skimage.morphology.thin`.
 

@@ -1,19 +1,18 @@
 """Classes of label pixels by the half-width of their structure."""
 
-import functools
 import math
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Shaped, UInt8
 
 from rsnet.ops.distance import bounded_squared_distance
+from rsnet.runtime import executables
 
 BIN_NAMES = ("thin", "medium", "thick")
 DEFINITIONS = ("disc", "pixel")
 
 
-@functools.partial(jax.jit, static_argnames=("definition", "thin", "thick"))
+@executables.jit("definition", "thin", "thick")
 def width_bins(
     mask: Shaped[ArrayLike, "h w"],
     definition: str = "disc",

@@ -18,6 +18,7 @@ from rsnet.data.images import conform
 from rsnet.ops import resizing, tiles
 from rsnet.pipeline import frames, preprocessing
 from rsnet.pipeline.preprocessing import BothTaps, Preprocessing, Size, Statistics, Upload
+from rsnet.runtime import executables
 
 # A class has five bits for its label and one for each mark. The label's codes run from 0 to `_FULL`, since a resized
 # pixel can be partly covered, and the one code that is left over marks an ignored pixel.
@@ -87,7 +88,7 @@ class Layout:
         return self._read(words, np.s_[self.channels + 1 :], width, shift)
 
 
-@jax.jit
+@executables.jit()
 def find_marks(labels: Bool[Array, "h w classes"]) -> tuple[Bool[Array, "h w classes"], Bool[Array, "h w classes"]]:
     """The thin pixels and the skeleton of each class."""
     return jax.vmap(lambda mask: (ops.width_bins(mask) == 1, ops.skeletonize(mask)), 2, 2)(labels)
@@ -122,7 +123,7 @@ def pack_example(
     return _pack(upload, labels, label_taps, ignored, marks, covering, settings.contrast)
 
 
-@functools.partial(jax.jit, static_argnames="contrast")
+@executables.jit("contrast")
 def _pack(
     photo: Upload,
     labels: Bool[Array, "h w classes"],

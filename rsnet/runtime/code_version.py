@@ -3,14 +3,15 @@
 import functools
 import hashlib
 import pathlib
+from importlib import resources
 
 import numpy as np
 import PIL
 
 
 @functools.cache
-def code_version() -> str:
-    """A digest of rsnet's code. Unlike the version number, it also changes with each edit in a checkout."""
-    sources = sorted(pathlib.Path(__file__).parents[1].rglob("*.py"))
+def code_version(package: str = "rsnet") -> str:
+    """A digest of a package's code. Unlike the version number, it also changes with each edit in a checkout."""
+    sources = sorted(pathlib.Path(str(resources.files(package))).rglob("*.py"))
     code = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
     return f"{code.hexdigest()} {np.__version__} {PIL.__version__}"

@@ -47,11 +47,11 @@ def store() -> "FolderCache | None":
     return cache[0] if cache and isinstance(cache[0], FolderCache) else None
 
 
-def target(device: jax.Device) -> str:
+def target() -> str:
     """Changes with all that an executable depends on besides its program: the hardware, XLA's version and its flags."""
     nothing = jax.jit(lambda: None).lower().compiler_ir()
     options = backend.get_compile_options(num_replicas=1, num_partitions=1)
-    return f"{device.id} {compilation_cache.get_cache_key(nothing, np.array([device]), options, device.client)}"
+    return compilation_cache.get_cache_key(nothing, np.array(jax.devices()), options, backend.get_backend())
 
 
 class FolderCache(CacheInterface):

@@ -1,4 +1,4 @@
-"""Keeps whole executables between runs, so that a second `predict` need not import Flax or trace its network.
+"""Keeps whole executables between runs, so that a second command need not trace them, or import Flax to do so.
 
 JAX's own cache is keyed by the traced program, and so saves only the compiling.
 """
@@ -6,56 +6,85 @@ JAX's own cache is keyed by the traced program, and so saves only the compiling.
 import contextlib
 import functools
 import hashlib
+import inspect
 import pickle
 import threading
 import uuid
 from collections.abc import Callable, Hashable
 from importlib import metadata
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax
 from jax.experimental import serialize_executable
-from jax.extend import backend
-from jaxtyping import PyTree
 
+from rsnet import parallel
 from rsnet.runtime import compile_cache
 from rsnet.runtime.code_version import code_version
 
-_locks: dict[Hashable, threading.Lock] = {}  # Threads that need the same program then compile it once.
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def call(function: Callable[..., Any], settings: Hashable, *arguments: PyTree) -> Any:
-    """`function(settings, *arguments)`, compiled. Its result holds only arrays, lists, tuples and dicts.
+def jit(*static_argnames: str) -> Callable[[Function], Function]:
+    """Like `jax.jit`. On one CPU device, the executables are also kept in the compile cache.
 
-    The function may depend only on rsnet's own code and on `settings`, whose `repr` must tell it from any other.
+    The function may depend only on its own package's code, on rsnet's, and on its arguments. The `repr` of a static
+    argument must tell it from any other.
     """
-    leaves, structure = jax.tree.flatten(arguments)
-    shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-    described = function, settings, structure, shapes, backend.get_default_device()
-    with _locks.setdefault(described, threading.Lock()):
-        program = _program(*described)
-    return program(*leaves)
+
+    def decorate(function: Function) -> Function:
+        jitted, signature = jax.jit(function, static_argnames=static_argnames), inspect.signature(function)
+        programs: dict[Hashable, Callable[..., Any] | None] = {}
+        locks: dict[Hashable, threading.Lock] = {}  # Threads that need the same program then compile it once.
+
+        @functools.wraps(function)
+        def call(*args: Any, **keywords: Any) -> Any:
+            arguments = signature.bind(*args, **keywords).arguments
+            static = {name: arguments.pop(name) for name in static_argnames if name in arguments}
+            leaves, structure = jax.tree.flatten(arguments)
+            if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or not _can_store():
+                return jitted(*args, **keywords)
+            key = tuple(static.items()), structure, tuple(map(jax.typeof, leaves)), jax.config.jax_enable_x64
+            with locks.setdefault(key, threading.Lock()):
+                if key not in programs:
+                    programs[key] = _load_or_compile(function, static, structure, leaves)
+            program = programs[key]
+            return program(*leaves) if program else jitted(*args, **keywords)
+
+        return cast(Function, call)
+
+    return decorate
+
+
+def _can_store() -> bool:
+    """An executable is tied to its device, and storing an accelerator's is untried."""
+    return not parallel.on_accelerator() and parallel.device_count() == 1 and not jax.config.jax_disable_jit
+
+
+def _load_or_compile(
+    function: Callable[..., Any], static: dict[str, Any], structure: Any, leaves: list[Any]
+) -> Callable[..., Any] | None:
+    """The executable, which takes the leaves of the arguments that are not static. None if there is no cache."""
+    if not (cache := compile_cache.store()):
+        return None
+    types = [(own.shape, own.dtype, own.weak_type) for own in map(jax.typeof, leaves)]
+    code = function.__module__, function.__qualname__, code_version(), code_version(function.__module__.split(".")[0])
+    described = code, static, structure, types, sorted(jax.config.values.items()), _libraries()
+    name = "executable-" + hashlib.sha256(repr(described).encode()).hexdigest()
+    if entry := cache.load(name):
+        # Like any entry of JAX's cache, this one is code that will be run. A damaged one is made again.
+        with contextlib.suppress(Exception):
+            return serialize_executable.deserialize_and_load(*pickle.loads(entry))
+
+    def flat(*leaves: jax.Array) -> Any:
+        return function(**static, **structure.unflatten(leaves))
+
+    # In JAX 0.10, a program that came from JAX's cache is serialised without its kernels. A new name is never found.
+    flat.__name__ = f"{function.__name__}_{uuid.uuid4().hex}"
+    compiled = jax.jit(flat).lower(*leaves).compile()
+    cache.save(name, pickle.dumps(serialize_executable.serialize(compiled)))
+    return compiled
 
 
 @functools.cache
-def _program(
-    function: Callable[..., Any], settings: Hashable, structure: Any, shapes: tuple, device: jax.Device
-) -> Callable[..., Any]:
-    options = [jax.config.values[name] for name in ("jax_enable_x64", "jax_default_matmul_precision")]
-    versions = code_version(), jax.__version__, metadata.version("flax"), compile_cache.target(device)
-    described = function.__module__, function.__name__, settings, structure, shapes, options, versions
-    key, cache = "executable-" + hashlib.sha256(repr(described).encode()).hexdigest(), compile_cache.store()
-    if cache and (entry := cache.load(key)):
-        # Like any entry of JAX's cache, this one is code that will be run. A damaged one is made again.
-        with contextlib.suppress(Exception):
-            return serialize_executable.deserialize_and_load(*pickle.loads(entry), device.client, [device])
-
-    def flat(*leaves: jax.Array) -> Any:
-        return function(settings, *structure.unflatten(leaves))
-
-    # In JAX 0.10, a program that came from JAX's cache is serialised without its kernels. A new name is never found.
-    flat.__name__ += uuid.uuid4().hex
-    compiled = jax.jit(flat).lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile()
-    if cache:
-        cache.save(key, pickle.dumps(serialize_executable.serialize(compiled)))
-    return compiled
+def _libraries() -> tuple[str, ...]:
+    return jax.__version__, metadata.version("flax"), compile_cache.target()

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax._src import compilation_cache
 
+from rsnet import ops
 from rsnet.runtime import compile_cache, executables
 
 
@@ -58,31 +59,48 @@ def scale(factor, arrays):
 
 def test_a_stored_executable_serves_only_the_same_settings_shapes_code_and_flags(cache_folder, monkeypatch):
     def run(factor, size):
-        executables._program.cache_clear()  # As in a new process.
-        return executables.call(scale, factor, {"x": np.ones(size, np.float32)})[0].sum(), scale.traced
+        executables._libraries.cache_clear()  # As in a new process.
+        return executables.jit("factor")(scale)(factor, {"x": np.ones(size, np.float32)})[0].sum(), scale.traced
 
     scale.traced = 0
+    monkeypatch.setattr(executables, "code_version", lambda *_: "first")
     assert [run(2, 3), run(2, 3), run(5, 3), run(5, 4)] == [(6, 1), (6, 1), (15, 2), (20, 3)]
     for entry in cache_folder.glob("executable-*"):
         entry.write_bytes(entry.read_bytes()[:50])
     assert [run(2, 3), run(2, 3)] == [(6, 4), (6, 4)]
-    monkeypatch.setattr(executables, "code_version", lambda: "edited")
+    monkeypatch.setattr(executables, "code_version", lambda *_: "edited")
     assert run(2, 3) == (6, 5)
     monkeypatch.setenv("XLA_FLAGS", f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_max_isa=AVX")
     assert run(2, 3) == (6, 6)
 
 
+def test_a_stored_function_works_under_jit_and_vmap_and_keeps_weak_types(cache_folder):
+    rows = np.arange(6, dtype=np.float32).reshape(2, 3)
+    masks = np.stack([np.eye(9, dtype=bool), np.ones((9, 9), bool)])
+    np.testing.assert_array_equal(jax.jit(jax.vmap(ops.skeletonize))(masks), [ops.skeletonize(mask) for mask in masks])
+
+    def times(x, factor):
+        return x * factor
+
+    times.__module__ = "rsnet.times"
+    stored = executables.jit()(times)
+    assert stored(rows.astype(np.float16), 2.0).dtype == np.float16
+    assert stored(rows.astype(np.float16), factor=np.float32(2)).dtype == np.float32
+
+
 def test_an_executable_that_was_stored_twice_runs_in_a_new_process(tmp_path):
     script = """
 import numpy as np, jax.numpy as jnp
+from rsnet import ops
 from rsnet.runtime import compile_cache, executables
 
-def wave(_, x):
+def wave(x):
     print("traced")
     return jnp.sin(x) + 1
 
+wave.__module__ = "rsnet.wave"
 compile_cache.enable()
-print(executables.call(wave, None, np.zeros(3, np.float32)))
+print(executables.jit()(wave)(np.zeros(3, np.float32)))
 """
 
     def run():
