@@ -1,8 +1,8 @@
 """Shares work between devices and processes. No other module calls `pmap` or a collective."""
 
+import contextlib
 import pickle
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -78,9 +78,24 @@ def batch_slots(batch: int) -> Int[np.ndarray, "local_devices per_device"]:
     return np.arange(batch).reshape(jax.process_count(), jax.local_device_count(), -1)[jax.process_index()]
 
 
+@contextlib.contextmanager
+def default_numerics(keep_x64: bool = False) -> Iterator[None]:
+    """Gives this thread JAX's default types and broadcasting, whatever the caller's program has chosen for itself.
+
+    With 64 bits, a seed would draw other numbers. They cannot be switched off within a caller's trace, which needs
+    `keep_x64`.
+    """
+    with (
+        jax.enable_x64(keep_x64 and jax.config.jax_enable_x64),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield
+
+
 def pmap(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.pmap` over the axis `AXIS`."""
-    return jax.pmap(function, axis_name=AXIS, **options)
+    """`jax.pmap` over the axis `AXIS`, with `default_numerics`."""
+    return default_numerics()(jax.pmap(function, axis_name=AXIS, **options))
 
 
 def bound_axis() -> str | None:
@@ -115,7 +130,7 @@ def on_local_devices(tree: PyTree) -> PyTree:
     return jax.device_put(tree, jax.NamedSharding(_local_mesh(), jax.P()))
 
 
-def on_device(number: int) -> AbstractContextManager[object]:
+def on_device(number: int) -> contextlib.AbstractContextManager[object]:
     """Makes this thread compute on one local device. Counting up from any number takes each device in turn."""
     return jax.default_device(jax.local_devices()[number % jax.local_device_count()])
 

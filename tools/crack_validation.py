@@ -30,8 +30,8 @@ def _errors_picture(example: Example, mask: np.ndarray) -> Image.Image:
     return Image.fromarray(picture).resize((_CELL, _CELL))
 
 
-def validate(model: Model, dataset: Dataset) -> tuple[list[tables.Row], Image.Image]:
-    """A row of pooled scores for each source, and the photos with the most wrong pixels."""
+def validate(model: Model, dataset: Dataset, sheet_path: str | None) -> list[tables.Row]:
+    """A row of pooled scores for each source. The sheet gets the photos with the most wrong pixels."""
     indices = [index for index, sample in enumerate(dataset.samples) if sample.split == "val"]
     pictures = {}
 
@@ -39,17 +39,19 @@ def validate(model: Model, dataset: Dataset) -> tuple[list[tables.Row], Image.Im
         pictures[np.count_nonzero(masks[0] != example.label), index] = _errors_picture(example, masks[0])
 
     by_source = collections.defaultdict(list)
-    for name, image in count_model(model, dataset, indices, inspect=draw).images.items():
+    for name, image in count_model(model, dataset, indices, inspect=draw if sheet_path else None).images.items():
         by_source[pathlib.Path(name).name.split("_")[0]].append(image.counts)
     rows = []
     for source, images in by_source.items():
         scores = metrics.scores(metrics.total(counts for (counts,) in images))
         shown = {name: scores[name] for name in ("dice", "precision", "sensitivity", "cl_iou")}
         rows.append({"source": source, "images": len(images), **shown, "alarms": metrics.false_alarm_rate(images)})
-    sheet = Image.new("RGB", (_COLUMNS * _CELL, _ROWS * _CELL))
-    for (row, column), key in zip(np.ndindex(_ROWS, _COLUMNS), sorted(pictures, reverse=True), strict=False):
-        sheet.paste(pictures[key], (column * _CELL, row * _CELL))
-    return rows, sheet
+    if sheet_path:
+        sheet = Image.new("RGB", (_COLUMNS * _CELL, _ROWS * _CELL))
+        for (row, column), key in zip(np.ndindex(_ROWS, _COLUMNS), sorted(pictures, reverse=True), strict=False):
+            sheet.paste(pictures[key], (column * _CELL, row * _CELL))
+        sheet.save(sheet_path)
+    return rows
 
 
 def main() -> None:
@@ -62,10 +64,8 @@ def main() -> None:
     compile_cache.enable()
     dataset = Dataset(args.data, DataOptions.from_config({}, fundus="no", ignore="128"))
     for source in args.models:
-        rows, sheet = validate(configure(source, args.threshold), dataset)
+        rows = validate(configure(source, args.threshold), dataset, args.sheet if source == args.models[-1] else None)
         print(source, tables.render(rows), sep="\n", flush=True)
-    if args.sheet:
-        sheet.save(args.sheet)
 
 
 if __name__ == "__main__":

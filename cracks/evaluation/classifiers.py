@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, PyTree, UInt8
 from scipy import stats
 
 from cracks.gan.layers import Discriminator
+from rsnet import parallel
 from rsnet.data.images import Photo
 from rsnet.data.masks import Mask
 from rsnet.models.fused import accelerated
@@ -104,6 +105,7 @@ def _auc(scores: Float[np.ndarray, " n"], is_painted: Flags) -> float:
     return stats.mannwhitneyu(scores[is_painted], scores[~is_painted]).statistic / pairs if pairs else np.nan
 
 
+@parallel.default_numerics()
 def score(
     judges: Mapping[str, Classifier],
     real: Sequence[Patches],

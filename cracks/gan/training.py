@@ -130,6 +130,7 @@ def _with_parents_networks(config: ConfigDict, workdir: Workdir) -> ConfigDict:
     return settings.load(config, {"model": source["model"]}, DEFAULTS)
 
 
+@parallel.default_numerics()
 def first_state(step: GanStep, config: ConfigDict) -> PyTree:
     """The state before the first step. The networks' input shapes come from tracing a small blank batch."""
     plane = np.zeros((1, 2, 2 * STRIDE, 2 * STRIDE, 1), np.float32)

@@ -36,6 +36,7 @@ def measure_photo(photo: images.Photo, crack: Mask) -> tuple[Look, Float[np.ndar
     return measure(pad_to_bucket(photo[window]), mean, pad_to_bucket(crack[window])), mean
 
 
+@executables.jit()
 def _style(look: Look, mean: Float[Array, " 3"]) -> Float[Array, " 3"]:
     parts = jnp.stack([look.colour.mean() + mean.mean() / DEVIATION, jnp.linalg.norm(look.light), look.debris])
     return parts * DEVIATION / (mean.mean() + 1)
@@ -43,7 +44,7 @@ def _style(look: Look, mean: Float[Array, " 3"]) -> Float[Array, " 3"]:
 
 def style_of(example: Example) -> Float[np.ndarray, " 3"]:
     """A labelled crack's brightness, light and debris."""
-    return np.asarray(jax.jit(_style)(*measure_photo(images.conform(example.photo), example.label)))
+    return np.asarray(_style(*measure_photo(images.conform(example.photo), example.label)))
 
 
 @executables.jit()

@@ -136,20 +136,18 @@ def _to_8_bits(photo: UInt16[np.ndarray, "h w channels"]) -> UInt8[np.ndarray, "
 
 def encode(pixels: Shaped[np.ndarray, "h w *channels"] | Image.Image, suffix: str = ".png") -> bytes:
     """The picture as PNG, or as JPEG for the suffix `.jpg`. A boolean mask becomes 0 and 255."""
-    if isinstance(pixels, np.ndarray):
-        is_mask = pixels.dtype == bool
-        pixels = np.ascontiguousarray(pixels * np.uint8(255) if is_mask else pixels)
-        if suffix != ".jpg":
-            # Trying every filter on each row and searching for repeats, as Pillow does, takes three times as long.
-            row_filter, strategy = imagecodecs.PNG.FILTER["NONE" if is_mask else "UP"], imagecodecs.PNG.STRATEGY.RLE
-            return bytes(imagecodecs.png_encode(pixels, level=1, filter=row_filter, strategy=strategy))
-        pixels = Image.fromarray(pixels)
-    encoded = io.BytesIO()
-    if suffix == ".jpg":
-        pixels.save(encoded, "JPEG", quality=92, subsampling=0)
-    else:
+    if isinstance(pixels, Image.Image) and suffix != ".jpg":  # It may have a palette.
+        encoded = io.BytesIO()
         pixels.save(encoded, "PNG", compress_level=1)
-    return encoded.getvalue()
+        return encoded.getvalue()
+    pixels = np.asarray(pixels)
+    is_mask = pixels.dtype == bool
+    pixels = np.ascontiguousarray(pixels * np.uint8(255) if is_mask else pixels)
+    if suffix == ".jpg":  # Pillow would copy the pixels first, and keep other threads waiting while it encodes.
+        return bytes(imagecodecs.jpeg8_encode(pixels, level=92, subsampling="444"))
+    # Trying every filter on each row and searching for repeats, as Pillow does, takes three times as long.
+    row_filter, strategy = imagecodecs.PNG.FILTER["NONE" if is_mask else "UP"], imagecodecs.PNG.STRATEGY.RLE
+    return bytes(imagecodecs.png_encode(pixels, level=1, filter=row_filter, strategy=strategy))
 
 
 def write_image(path: epath.Path, pixels: Shaped[np.ndarray, "h w *channels"] | Image.Image) -> None:

@@ -174,7 +174,8 @@ class Model:
             return batch, runner([tile for *_, tile in batch.tiles]) if batch.tiles else []
 
         for batch, results in files.or_raise(files.map_ahead(run, batches, tiled.concurrent_batches())):
-            yield from ((job.tag, jnp.zeros((self.spec.architecture.num_classes, *job.frame))) for job in batch.blank)
+            for job in batch.blank:
+                yield job.tag, jnp.zeros((self.spec.architecture.num_classes, *job.frame), jnp.float32)
             yield from self._collect(batch, results)
 
     def _batches(self, jobs: Iterable[_Job[T]]) -> Iterator[_Batch[T]]:

@@ -14,6 +14,7 @@ import onnxruntime
 from jaxtyping import Array
 from onnx import helper
 
+from rsnet import parallel
 from rsnet.errors import RsnetError
 from rsnet.inference.model import Model
 from rsnet.inference.onnx_graph import Graph, tensor_type
@@ -30,6 +31,7 @@ _LIT_FROM = 0.3  # Without a given field of view, it is the pixels brighter than
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 0.1  # Shares of the largest logit, for networks in float32 and in 16 bits.
 
 
+@parallel.default_numerics()
 def to_onnx(model: Model) -> onnx.ModelProto:
     """The model as a graph with the inputs `image` and (optionally) `fov`, and the outputs `probability` and `mask`.
 

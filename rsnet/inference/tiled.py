@@ -128,6 +128,7 @@ class Runner:
     def passes(self) -> int:
         return len(self._members) * len(self._flips)
 
+    @parallel.default_numerics()
     def __call__(self, batch: list[Tile]) -> list[TileResult]:
         """For each tile, the sum of its probabilities over the members and the flips."""
         count = len(batch)
@@ -203,14 +204,14 @@ def join(
     return jnp.minimum(jnp.moveaxis(total, 2, 0) / passes, 1) * preprocessing.unpack_region(region, size, shape)
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@executables.jit("shape")
 def place(probabilities: Padded, corner: Size, shape: Size) -> Padded:
     """Puts a picture's probabilities into a larger frame of zeros, with their first pixel at `corner`."""
     margins = [(0, outer - inner) for outer, inner in zip(shape, probabilities.shape[1:], strict=True)]
     return jnp.roll(jnp.pad(probabilities, [(0, 0), *margins]), corner, axis=(1, 2))
 
 
-@jax.jit
+@executables.jit()
 def packed_masks(probabilities: Padded, threshold: float) -> UInt8[Array, "classes h w/8"]:
     """A bit for each pixel, since the download from a GPU can take as long as the network."""
     return jnp.packbits(probabilities >= threshold, axis=2)

@@ -119,6 +119,7 @@ class Architecture:
             raise RsnetError(f"model.name: {self.name} gives a {type(network).__name__}, not a flax.linen.Module")
         return network.clone(axis_name=axis_name) if hasattr(network, "axis_name") else network
 
+    @parallel.default_numerics()
     def check_crop(self, crop: int) -> None:
         """Refuses a crop that the network cannot take, and a user's network that does not keep the contract."""
         if crop % self.stride:

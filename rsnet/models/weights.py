@@ -15,6 +15,8 @@ import numpy as np
 from jax.extend.random import define_prng_impl
 from jaxtyping import Array, PyTree, UInt32
 
+from rsnet import parallel
+
 
 def _hash(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
     """MurmurHash3's finaliser: a one-to-one map in which every input bit affects every output bit."""
@@ -45,11 +47,13 @@ def _init(network: nn.Module, example: PyTree, options: dict[str, Any], seed: An
     return {"params": {}} | nn.unbox(variables)
 
 
+@parallel.default_numerics()
 def shapes(network: nn.Module, *example: PyTree, **options: Any) -> PyTree:
     """The shapes and dtypes of what `initialise` gives."""
     return jax.eval_shape(functools.partial(_init, network, example, options), np.uint32(0))
 
 
+@parallel.default_numerics()
 def initialise(network: nn.Module, seed: int, *example: PyTree, **options: Any) -> PyTree:
     """`network.init(key, *example, **options)`, as NumPy arrays. Only the example's shapes and dtypes matter."""
     # The program runs once, so optimising it would take longer than it saves.

@@ -3,20 +3,19 @@
 d²(y, x) = min over i, j of (i² + j²) where (y + i, x + j) is a target, so one pass per axis is enough.
 """
 
-import functools
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped, UInt
+
+from rsnet.runtime import executables
 
 _MAX_SIDE = 32_000  # Two squared sides must add up within int32.
 _FAR = _MAX_SIDE**2
 _OFFSETS_PER_PASS = 8
 
 
-@jax.jit
+@executables.jit()
 def distance_transform(mask: Shaped[ArrayLike, "h w"]) -> Float[Array, "h w"]:
     """Distance from each pixel to the nearest zero pixel. The image border is not background.
 
@@ -60,7 +59,7 @@ def _squared_distance_along_rows(targets: Bool[Array, "h w"]) -> Int[Array, "h w
     return jnp.minimum(jnp.minimum(left, right), _MAX_SIDE) ** 2
 
 
-@functools.partial(jax.jit, static_argnames="reach")
+@executables.jit("reach")
 def bounded_squared_distance(targets: Bool[ArrayLike, "h w"], reach: int) -> UInt[Array, "h w"]:
     """Squared distance to the nearest true pixel, capped at `(reach + 1)²`. Exact below the cap.
 

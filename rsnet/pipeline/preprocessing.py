@@ -19,6 +19,7 @@ from rsnet.data.masks import Mask
 from rsnet.ops import resizing, tiles
 from rsnet.ops.fusion import stored
 from rsnet.pipeline import contrast as local_contrast
+from rsnet.runtime import executables
 
 INSIDE_FROM = 0.501  # A resized pixel's share of the region. At exactly a half, rounding would decide.
 BRIGHTNESS_UNIT, DARKEST = 0.18, 10.0  # In brightness contrast, a unit is this share of the mean plus that floor.
@@ -111,7 +112,7 @@ def upload(photo: Photo, region: Mask | None, scaled: Size | None = None, blur: 
     return Upload(pixels, native, bits, resizes, taps_between(native, working))
 
 
-@functools.partial(jax.jit, static_argnames="contrast")
+@executables.jit("contrast")
 def prepare(photo: Upload, contrast: str = "spread") -> Prepared:
     """Resizes a photo and its region, and finds the statistics that `standardise` needs for this kind of contrast."""
     pixels = jnp.asarray(photo.pixels)
@@ -186,6 +187,6 @@ def upload_region(region: Mask | None, size: Size) -> Bool[Array, "h w"]:
     return jnp.asarray(tiles.pad_to_bucket(region))
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@executables.jit("shape")
 def _rectangle(size: Size, shape: Size) -> Bool[Array, "h w"]:
     return (jnp.arange(shape[0]) < size[0])[:, None] & (jnp.arange(shape[1]) < size[1])

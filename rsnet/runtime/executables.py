@@ -25,7 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def jit(*static_argnames: str) -> Callable[[Function], Function]:
-    """Like `jax.jit`. On one CPU device, the executables are also kept in the compile cache.
+    """Like `jax.jit`, with `parallel.default_numerics`. On one CPU device, the executables are also stored.
 
     The function may depend only on its own package's code, on rsnet's, and on its arguments. The `repr` of a static
     argument must tell it from any other.
@@ -36,19 +36,22 @@ def jit(*static_argnames: str) -> Callable[[Function], Function]:
         programs: dict[Hashable, Callable[..., Any] | None] = {}
         locks: dict[Hashable, threading.Lock] = {}  # Threads that need the same program then compile it once.
 
+        def find(static: dict[str, Any], structure: Any, leaves: list[Any]) -> Callable[..., Any] | None:
+            key = tuple(static.items()), structure, tuple(map(jax.typeof, leaves))
+            with locks.setdefault(key, threading.Lock()):
+                if key not in programs:
+                    programs[key] = _load_or_compile(function, static, structure, leaves)
+            return programs[key]
+
         @functools.wraps(function)
         def call(*args: Any, **keywords: Any) -> Any:
             arguments = signature.bind(*args, **keywords).arguments
             static = {name: arguments.pop(name) for name in static_argnames if name in arguments}
             leaves, structure = jax.tree.flatten(arguments)
-            if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or not _can_store():
-                return jitted(*args, **keywords)
-            key = tuple(static.items()), structure, tuple(map(jax.typeof, leaves)), jax.config.jax_enable_x64
-            with locks.setdefault(key, threading.Lock()):
-                if key not in programs:
-                    programs[key] = _load_or_compile(function, static, structure, leaves)
-            program = programs[key]
-            return program(*leaves) if program else jitted(*args, **keywords)
+            is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+            with parallel.default_numerics(keep_x64=is_traced):
+                program = find(static, structure, leaves) if _can_store() and not is_traced else None
+                return program(*leaves) if program else jitted(*args, **keywords)
 
         return cast(Function, call)
 

@@ -34,7 +34,8 @@ VERSIONS = {
     "scores": 2,
     "split": 2,
 }
-THREADS = min(16, os.cpu_count() or 1)
+# A scheduler gives a job only some of a node's cores, and each thread holds a photo.
+THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 _PARSING = threading.Lock()
 T = TypeVar("T")
 R = TypeVar("R")

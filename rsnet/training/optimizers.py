@@ -50,6 +50,7 @@ class Optimizer:
             raise RsnetError(f"train.optimizer: {train.optimizer} must return an optax optimiser, not a {kind}")
         return cls(make)
 
+    @parallel.default_numerics()
     def init(self, params: PyTree, train: ConfigDict, rate_factor: float = 1.0) -> PyTree:
         """The first state. The peak learning rate is `rate_factor` times the config's."""
         if train.weight_decay and "weight_decay" not in self.make.args:

@@ -90,7 +90,8 @@ def _with_border(x: Array, axis: int, tile_axis: int) -> list[Array]:
     """The slices along `axis`, between the previous tile's last and the next tile's first."""
     parts = [lax.index_in_dim(x, index, axis, keepdims=False) for index in range(x.shape[axis])]
     later, earlier = ([(by, -by, 0) if i == tile_axis else (0, 0, 0) for i in range(x.ndim - 1)] for by in (1, -1))
-    return [lax.pad(parts[-1], 0.0, later), *parts, lax.pad(parts[0], 0.0, earlier)]
+    zero = np.float32(0)
+    return [lax.pad(parts[-1], zero, later), *parts, lax.pad(parts[0], zero, earlier)]
 
 
 def _mix(matrix: np.ndarray, parts: list[Array], axis: int) -> Array:
