@@ -97,7 +97,7 @@ class Grower:
         if quantile is not None and not (np.size(quantile) in (1, 2) and all(0 <= q <= 1 for q in np.ravel(quantile))):
             raise RsnetError(f"the quantile must be from 0 to 1, not {quantile}")
         sizes = in_pixels(width, length, pixel_size)
-        pixels = images.to_photo(images.Decoded(np.asarray(photo)))
+        pixels = images.to_photo(images.from_array(photo, "photo"))
         if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
             raise RsnetError(
                 f"cracks grow in photos of at most {MAX_PIXELS // 10**6} megapixels; shrink or cut this one"

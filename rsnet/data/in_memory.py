@@ -60,8 +60,7 @@ class _Picture:
         value = self.examples[self.index][self.key]
         if isinstance(value, str | os.PathLike):
             return images.decode(epath.Path(value), is_label=self.key != "image")
-        is_indexed_photo = self.key == "image" and getattr(value, "mode", None) in ("P", "CMYK", "YCbCr")
-        return images.from_array(value.convert("RGB") if is_indexed_photo else value, self)
+        return images.from_array(value, self)
 
     def __str__(self) -> str:
         return f"data[{self.index}]'s {self.key}"
@@ -94,8 +93,9 @@ def list_examples(data: Any, options: DataOptions) -> Listing:
         )
     if len({sample.name for sample in samples}) < len(samples):
         raise RsnetError("data: several examples have the same name; give each its own, or none")
-    has_files = isinstance(first["label"], str | os.PathLike)
-    return Listing(samples, options=options if has_files else labels.for_arrays(options))
+    if not isinstance(first["label"], str | os.PathLike):
+        options = labels.for_arrays(images.from_array(first["label"], samples[0].label), options)
+    return Listing(samples, options=options)
 
 
 def _is_columns(data: Any) -> bool:

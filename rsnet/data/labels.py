@@ -82,12 +82,14 @@ def read_one(decoded: Decoded, name: object, options: DataOptions, option: str =
 
 def read_array(array: ArrayLike, options: DataOptions = DEFAULT_OPTIONS, name: str = "label") -> Labels:
     """Reads a caller's label. Unless the options say otherwise, the higher of two values is the foreground."""
-    return read_one(images.from_array(array, name), name, for_arrays(options), option="")
+    decoded = images.from_array(array, name)
+    return read_one(decoded, name, for_arrays(decoded, options), option="")
 
 
-def for_arrays(options: DataOptions) -> DataOptions:
-    """The options for arrays, which no drawing program has saved as black on white."""
-    return options if options.foreground or options.classes else dataclasses.replace(options, foreground="bright")
+def for_arrays(example: images.Decoded, options: DataOptions) -> DataOptions:
+    """The options for arrays, which no drawing program has saved as black on white. One with a palette is a file's."""
+    is_settled = options.foreground or options.classes or example.palette is not None
+    return options if is_settled else dataclasses.replace(options, foreground="bright")
 
 
 def decide(

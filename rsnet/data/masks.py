@@ -29,9 +29,15 @@ def read_mask(path: files.PathLike, foreground: str = "") -> Mask:
 
 def from_array(array: ArrayLike, name: str) -> Mask:
     """A caller's array, in which the higher of two values is the foreground."""
-    pixels = np.asarray(array)
-    is_ready = pixels.dtype == bool and pixels.ndim == 2 and pixels.size
-    return pixels if is_ready else labels.read_array(pixels, name=name).any
+    pixels = images.from_array(array, name).pixels
+    return pixels if pixels.dtype == bool and pixels.ndim == 2 else labels.read_array(array, name=name).any
+
+
+def region_from_array(array: ArrayLike, name: str = "fov") -> Mask:
+    """A caller's field of view, which is nonzero inside or, in a picture with colours, bright."""
+    decoded = images.from_array(array, name)
+    is_plain = decoded.palette is None and decoded.pixels.ndim == 2
+    return decoded.pixels != 0 if is_plain else to_mask(decoded, name, "bright", option="")
 
 
 def to_mask(decoded: Decoded, name: object, foreground: str = "", option: str = "--foreground") -> Mask:

@@ -55,8 +55,8 @@ def score(
     counted = ConfusionCounts(tuple(name for name, _ in options.classes), widths, tolerance)
     truth = read_array(label, options)
     shape = truth.any.shape
-    valid = truth.valid(None if fov is None else align(np.asarray(fov) != 0, shape, "fov", "label"))
-    planes = [align(plane, shape, "prediction", "label") for plane in _planes(np.asarray(prediction), options)]
+    valid = truth.valid(None if fov is None else align(masks.region_from_array(fov), shape, "fov", "label"))
+    planes = [align(plane, shape, "prediction", "label") for plane in _planes(prediction, options)]
     counted.add("", [_count(*pair, valid, threshold, counted) for pair in zip(planes, truth.masks, strict=True)])
     summary = counted.summary()
     classes = {name: own["pooled"] for name, own in summary.get("classes", {}).items()}
@@ -64,18 +64,19 @@ def score(
     return tables.Result(summary["pooled"] | ({"classes": classes} if classes else {}), rows)
 
 
-def _planes(prediction: np.ndarray, options: DataOptions) -> Sequence[np.ndarray]:
+def _planes(prediction: ArrayLike, options: DataOptions) -> Sequence[np.ndarray]:
     """A caller's prediction, as a mask or probabilities for each class."""
 
-    def read(plane: np.ndarray) -> np.ndarray:
+    def read(plane: ArrayLike) -> np.ndarray:
         decoded = images.from_array(plane, "prediction")
         is_map = masks.is_probability(decoded)
         return masks.to_probability(decoded, "prediction") if is_map else masks.from_array(plane, "prediction")
 
     if not options.classes:
         return [read(prediction)]
-    if prediction.shape[2:] == (len(options.classes),) and prediction.dtype.kind in "bf":
-        return [read(plane) for plane in np.moveaxis(prediction, 2, 0)]
+    stack = np.asarray(prediction)
+    if stack.shape[2:] == (len(options.classes),) and stack.dtype.kind in "bf":
+        return [read(plane) for plane in np.moveaxis(stack, 2, 0)]
     return list(read_array(prediction, DataOptions(classes=options.classes), "prediction").masks)
 
 

@@ -13,7 +13,7 @@ from rsnet import parallel
 from rsnet.data import fov as field_of_view
 from rsnet.data import images
 from rsnet.data.alignment import align
-from rsnet.data.masks import Mask
+from rsnet.data.masks import Mask, region_from_array
 from rsnet.errors import RsnetError
 from rsnet.inference import pyramid, tiled
 from rsnet.inference.spec import ModelSpec
@@ -113,7 +113,7 @@ class Model:
         # Nested lists of numbers are one array, not a batch.
         is_list = isinstance(image, list | tuple) and not any(isinstance(item, list | tuple) for item in image)
         if not is_list and np.ndim(image) != 4:
-            return self._for_each([np.asarray(image)], [fov], download)[0]
+            return self._for_each([np.asarray(image) if isinstance(image, list | tuple) else image], [fov], download)[0]
         is_shared = fov is None or (not isinstance(fov, list | tuple) and np.ndim(fov) == 2)
         fovs = [fov] * len(image) if is_shared else fov
         if len(fovs) != len(image):
@@ -121,10 +121,10 @@ class Model:
 
         def read(index: int) -> tuple[tuple[int, tuple[int, ...]], images.Photo, Mask | None]:
             name, given = "image" if len(image) == 1 else f"image {index}", fovs[index]
-            photo = self.to_photo(images.Decoded(np.asarray(image[index])), name)
-            region = (
-                self.default_region(photo) if given is None else align(np.asarray(given) != 0, photo.shape, "fov", name)
-            )
+            photo = self.to_photo(images.from_array(image[index], name), name)
+            if given is None:
+                return (index, photo.shape), photo, self.default_region(photo)
+            region = align(region_from_array(given), photo.shape, "fov", name)
             return (index, photo.shape), photo, region
 
         results: list[Any] = [None] * len(image)

@@ -61,7 +61,7 @@ def measure(
     """
     compile_cache.enable()
     rules, structure = Rules.parse(widths, bins, min_length, bridge), masks.from_array(mask, "mask")
-    region = None if fov is None else align(np.asarray(fov) != 0, structure.shape, "fov", "mask")
+    region = None if fov is None else align(masks.region_from_array(fov), structure.shape, "fov", "mask")
     light = _light(None if photo is None else images.from_array(photo, "photo"), _checked(widths_from), "photo")
     if light is not None:
         align(structure, light.shape, "mask", "photo")
@@ -201,7 +201,8 @@ def _light(photo: images.Decoded | None, widths_from: str, name: object) -> prof
     if photo is None or widths_from == "mask":
         return None
     # A grey picture of more than 8 bits comes from an instrument, and holds its raw counts.
-    is_raw = photo.pixels.ndim == 2 and photo.pixels.dtype.kind in "iu" and photo.pixels.itemsize > 1
+    pixels = np.atleast_3d(photo.pixels)
+    is_raw = pixels.shape[2] == 1 and pixels.dtype.kind in "iu" and pixels.itemsize > 1
     if is_raw or widths_from == "linear-photo":
         return profiles.luminance(images.to_photo(photo, name, None, None), is_srgb=False)
     return profiles.luminance(images.to_photo(photo, name, None, 8), is_srgb=True)

@@ -17,7 +17,6 @@ from rsnet.pipeline import augment
 from rsnet.pipeline.augment import Crop, Editor, Recipe
 from rsnet.pipeline.cache import STRIP
 from rsnet.pipeline.packing import Words
-from rsnet.runtime import executables
 
 
 class Pool(NamedTuple):
@@ -41,7 +40,8 @@ def _pick(seed: int, step: Array, slot: Array, choices: int) -> tuple[Int[Array,
     return jax.random.randint(pick_key, (), 0, choices), key
 
 
-@executables.jit("recipe")
+@parallel.default_numerics()
+@functools.partial(jax.jit, static_argnames="recipe")
 def plan(
     seed: int,
     steps: Int[Array, " steps"],

@@ -1,6 +1,7 @@
 """Arrays, in memory or saved by NumPy or MATLAB. Nothing is ever unpickled."""
 
 import io
+import os
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -8,8 +9,9 @@ from typing import IO
 
 import numpy as np
 from jaxtyping import ArrayLike
+from PIL import Image
 
-from rsnet.data.formats import matlab
+from rsnet.data.formats import matlab, pictures
 from rsnet.data.formats.decoded import MAX_CHANNELS, Decoded, check_array
 from rsnet.errors import RsnetError
 from rsnet.runtime import files
@@ -19,9 +21,16 @@ _LABEL_NAME = re.compile(r"(segmentation|seg|label|mask|gt|ground_?truth)s?$", r
 _PHOTO_NAME = re.compile(r"(image|img|photo)s?$", re.IGNORECASE)
 
 
-def from_array(array: ArrayLike, name: object) -> Decoded:
-    """An array as if it had been decoded. Its channels may come last or, as in PyTorch, first."""
+def from_array(array: ArrayLike | Image.Image, name: object) -> Decoded:
+    """An array or a Pillow image as if it had been decoded. Channels may come last or, as in PyTorch, first."""
+    if isinstance(array, str | os.PathLike):
+        raise RsnetError(f"{name}: need pixels, not a path; read the file with rsnet.read_photo or rsnet.read_mask")
+    if isinstance(array, Image.Image):
+        check_array((array.height, array.width), np.dtype(np.uint8), name)
+        return pictures.from_pillow(array)
     pixels = np.asarray(array)
+    if pixels.dtype == bool:  # Pillow's arrays hold 255 for true, and both XLA and a view as bytes need 1.
+        pixels = pixels.view(np.uint8) != 0
     if pixels.dtype.name == "bfloat16":
         pixels = pixels.astype(np.float32)
     pixels = pixels.transpose(_channels_last(pixels.shape))
