@@ -94,6 +94,7 @@ class Grower:
             pixel_size: A pixel's side, such as `"0.2mm"`, which a width or a length in such a unit needs.
         """
         check_request(stage, method)
+        check_seed(seed)
         if quantile is not None and not (np.size(quantile) in (1, 2) and all(0 <= q <= 1 for q in np.ravel(quantile))):
             raise RsnetError(f"the quantile must be from 0 to 1, not {quantile}")
         sizes = in_pixels(width, length, pixel_size)
@@ -188,6 +189,12 @@ def _sized_target(source: Severity, shape: tuple[int, ...], width: float, length
     if saturation > 0.5:
         raise RsnetError("a crack of that width and length would cover more than half of the photo; check their units")
     return Severity(saturation, half_thickness, share)
+
+
+def check_seed(seed: int | Sequence[int]) -> None:
+    parts = seed if isinstance(seed, list | tuple | np.ndarray) else [seed]
+    if not all(isinstance(part, int | np.integer) and part >= 0 for part in parts):
+        raise RsnetError(f"the seed must be a whole number of at least 0, not {seed}")
 
 
 def check_request(stage: float, method: str = "full") -> None:

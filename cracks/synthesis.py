@@ -8,7 +8,7 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
-from cracks.grower import Grower, check_request, in_pixels, load_grower
+from cracks.grower import Grower, check_request, check_seed, in_pixels, load_grower
 from cracks.history import Grown
 from cracks.render import sheets
 from cracks.severity import open_cracks, select
@@ -37,11 +37,6 @@ def _describe(grower: Grower, grown: Grown) -> dict[str, Any]:
             ("half_thickness", found.half_thickness),
         )
     }
-
-
-def _check_seed(seed: int) -> None:
-    if seed < 0:
-        raise RsnetError(f"the seed must be at least 0, not {seed}")
 
 
 def _label_pixels(grown: Grown, example: Example) -> np.ndarray:
@@ -87,7 +82,7 @@ def grow_file(
         A row per stage, with its file, status and severities.
     """
     check_request(stage)
-    _check_seed(seed)
+    check_seed(seed)
     paths, folder = [epath.Path(path) for path in (image, mask, surface) if path is not None], epath.Path(out)
     stem, stages = naming.stem(paths[0].name), {f"stage {at:g}": at for at in (*range(2, math.ceil(stage)), stage)}
     if any(in_pixels(width, length, pixel_size)):
@@ -149,7 +144,7 @@ def synthesize(
         The manifest's rows.
     """
     check_request(stage)
-    _check_seed(seed)
+    check_seed(seed)
     folder = epath.Path(out)
     if parallel.on_lead(lambda: files.names_in(folder)):
         raise RsnetError(f"{folder} is not empty; choose another --out")

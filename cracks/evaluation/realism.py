@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage, spatial
 
 from cracks.evaluation import classifiers
-from cracks.grower import Grower, load_grower
+from cracks.grower import Grower, check_seed, load_grower
 from cracks.severity import STAGES, measure_set, measure_severity, open_cracks, select, training_indices
 from cracks.synthesis import GrowerSource
 from rsnet.data import images, splits
@@ -117,6 +117,7 @@ def quality(
         `masks`, with the shape statistics, and `photos`, with each classifier's AUC for painted against real patches.
         Its `surface` rows are a control: the AUC for patches of the same photos that hold no crack and no paint.
     """
+    check_seed(seed)
     grower, dataset = load_grower(model), open_cracks(data, **reading)
     judges = {"classifier": classifiers.small_network} | (
         {"pretrained": classifiers.on_features(encoder)} if encoder else {}

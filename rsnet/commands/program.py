@@ -11,6 +11,7 @@ import logging
 import mmap
 import os
 import platform
+import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -42,7 +43,7 @@ class Program:
 
     def run(self, argv: Sequence[str] | None) -> int:
         """Runs the command that `argv` names, and returns its exit status."""
-        words, overrides = _take_overrides(sys.argv[1:] if argv is None else argv)
+        words, overrides = _take_overrides([_with_home(word) for word in (sys.argv[1:] if argv is None else argv)])
         arguments = self._parser.parse_args(words)
         if overrides and "config" not in arguments:
             self._parser.error("this command takes no --config.* options")
@@ -108,6 +109,11 @@ def add_cluster_options(parser: Parser) -> None:
     hosts.add_argument("--coordinator", default="", metavar="HOST:PORT", help="or name process 0's address")
     hosts.add_argument("--processes", type=int, help="with --coordinator: how many there are")
     hosts.add_argument("--process", type=int, help="with --coordinator: this one's number, from 0")
+
+
+def _with_home(word: str) -> str:
+    """A shell leaves the `~` in `--out=~/masks` and in a quoted pattern, which would then name a folder called `~`."""
+    return re.sub(r"^(--[\w.-]+=)?~(?=/|$)", lambda match: (match[1] or "") + os.path.expanduser("~"), word)
 
 
 def _take_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -1,7 +1,6 @@
 """The folders that `evaluate`, `score` and `compare` write into. They replace only their own earlier files."""
 
 import itertools
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -49,7 +48,7 @@ class TableFolder:
 
     def write(self, result: tables.Result, rows: tables.Rows) -> None:
         if parallel.is_lead():
-            outputs.write(self._paths[0], json.dumps(result, indent=1).encode() + b"\n", self._origin)
+            outputs.write(self._paths[0], files.to_json(result, 1).encode() + b"\n", self._origin)
             outputs.write(self._paths[1], tables.to_csv(rows), self._origin)
 
 

@@ -4,7 +4,6 @@ Between the steps, images are (1, channels, h, w) float32, as ONNX's resizing ex
 """
 
 import functools
-import json
 from collections.abc import Callable
 
 import jax
@@ -74,7 +73,7 @@ def to_onnx(model: Model) -> onnx.ModelProto:
         [tensor("probability", "float32", *depth), tensor("mask", "bool", *depth)],
     )
     header = files.stamp("onnx", {"threshold": model.threshold, "design": model.spec.to_json()})
-    helper.set_model_props(result, {"rsnet": json.dumps(header)})
+    helper.set_model_props(result, {"rsnet": files.to_json(header)})
     return result
 
 

@@ -178,9 +178,14 @@ def check_stamp(kind: str, content: Any, origin: object) -> dict[str, Any]:
     return content
 
 
+def to_json(content: Any, indent: int | None = None) -> str:
+    """Like `json.dumps`, but it also takes NumPy's and JAX's numbers, which a caller may have given as settings."""
+    return json.dumps(content, indent=indent, default=lambda value: value.tolist())
+
+
 def write_json(path: epath.Path, kind: str, content: Mapping[str, Any], indent: int | None = 1) -> None:
     """Writes a JSON object, stamped as a `kind`."""
-    write_bytes(path, json.dumps(stamp(kind, content), indent=indent).encode() + b"\n")
+    write_bytes(path, to_json(stamp(kind, content), indent).encode() + b"\n")
 
 
 def read_json(path: epath.Path, kind: str) -> dict[str, Any]:
@@ -229,7 +234,7 @@ def write_arrays(path: epath.Path, kind: str, header: Mapping[str, Any], arrays:
     """A NumPy `.npz` archive, with a JSON header among its arrays."""
     archive = io.BytesIO()
     np.savez(
-        archive, allow_pickle=False, header=np.frombuffer(json.dumps(stamp(kind, header)).encode(), np.uint8), **arrays
+        archive, allow_pickle=False, header=np.frombuffer(to_json(stamp(kind, header)).encode(), np.uint8), **arrays
     )
     write_bytes(path, archive.getvalue())
 

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import json
 import math
+import os
 import pathlib
 import re
 import runpy
@@ -232,7 +233,7 @@ def _changed_fields(change: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         value = _from_text(given) if section and isinstance(given, str) else given
         if section and section["kind"] == "data.classes" and not isinstance(value, Mapping | None):
             value = given  # Label values stay as they were typed.
-        yield from flatten({name: value}).items()
+        yield from ((field, _plain(own)) for field, own in flatten({name: value}).items())
 
 
 def _assign(flat: dict[str, Any], name: str, value: Any) -> None:
@@ -283,7 +284,9 @@ def _convert(name: str, given: Any, kind: type) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """Lists become tuples, and NumPy's numbers become Python's."""
+    """Lists become tuples, paths become text, and NumPy's numbers become Python's."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
     return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
 

@@ -1,5 +1,6 @@
 """What every command shares: its errors, its output, and the files that it stores."""
 
+import dataclasses
 import io
 import json
 import zipfile
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from etils import epath
 
+import rsnet
 from rsnet.commands.program import Program
 from rsnet.errors import RsnetError
 from rsnet.runtime import files
@@ -67,3 +69,19 @@ def test_listing_survives_brackets_and_links_that_loop(tmp_path):
     (folder / "top").symlink_to(tmp_path)
     expected = [epath.Path(folder / "a/run.json")]
     assert files.walk(epath.Path(folder)) == files.glob(epath.Path(folder), "*/run.json") == expected
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_folder(cli, vessels, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(vessels))
+    monkeypatch.chdir(tmp_path)
+    status, out, _ = cli("score", "~/masks/*.png", "~/masks", "--fov=~/masks", "--json")
+    assert status == 0 and json.loads(out)["images"] == 10
+
+
+def test_numpys_numbers_can_be_settings_that_are_stored(vessels, tmp_path):
+    options = {"tolerance": np.int64(2), "threshold": np.float32(0.25)}
+    rsnet.score_files(vessels / "masks", vessels / "masks", out=tmp_path, **options)
+    stored = json.loads((tmp_path / "scores.json").read_text())
+    assert (stored["threshold"], stored["tolerance"]) == (0.25, 2)
+    rsnet.export(dataclasses.replace(rsnet.load_model("vessels"), threshold=np.float32(0.25)), tmp_path / "m.rsnet")
+    assert rsnet.load_model(tmp_path / "m.rsnet").threshold == 0.25

@@ -103,3 +103,8 @@ def test_plugins_are_found_beside_the_config_and_shadow_nothing(tmp_path, monkey
         plugins.Plugin.load("f", {"name": "beside_config:scale", "args": {"bye": 2}}, "x")
     with pytest.raises(RsnetError, match=r"f failed at .*beside_config\.py, line 2: ZeroDivisionError"):
         plugins.Plugin.load("f", {"name": "beside_config:scale", "args": {"by": 0}}, "x")(3)
+
+
+def test_paths_and_arrays_can_be_overrides(tmp_path):
+    config = settings.load("base", {"train.init_from": tmp_path, "model": {"widths": np.array([4, 8])}})
+    assert (config.train.init_from, config.model.widths) == (str(tmp_path), (4, 8))
