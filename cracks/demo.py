@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import skimage.data
-from etils import epath
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
@@ -27,7 +26,7 @@ def draw_crack(seed: int = 0, shape: tuple[int, int] = (384, 512)) -> tuple[imag
 
 
 def demo(out: files.PathLike) -> list[dict[str, Any]]:
-    paths = [epath.Path(out) / name for name in ("synthetic.png", "synthetic_mask.png")]
+    paths = [files.to_path(out) / name for name in ("synthetic.png", "synthetic_mask.png")]
     for path, pixels in zip(paths, draw_crack(), strict=True):
         outputs.write(path, images.encode(pixels), outputs.Origin("synthetic", ("cracks demo",)))
     return grow_file(paths[0], paths[1], 3, out)

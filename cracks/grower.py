@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from etils import epath
 from jaxtyping import ArrayLike, Float, PyTree
 
 from cracks.gan.step import Networks
@@ -143,7 +142,7 @@ class Grower:
     def save(self, path: files.PathLike, half: bool = False) -> None:
         """Writes one file that `load_grower` reads. `half` stores its kernels as float16."""
         weight_files.write_weights(
-            epath.Path(path), "grower", {"config": self.config} | self.fitted(), self.variables, 16 if half else 32
+            files.to_path(path), "grower", {"config": self.config} | self.fitted(), self.variables, 16 if half else 32
         )
 
     def fitted(self) -> dict[str, Any]:

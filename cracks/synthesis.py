@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import numpy as np
-from etils import epath
 from tqdm import tqdm
 
 from cracks.grower import Grower, check_request, check_seed, in_pixels, load_grower
@@ -83,7 +82,7 @@ def grow_file(
     """
     check_request(stage)
     check_seed(seed)
-    paths, folder = [epath.Path(path) for path in (image, mask, surface) if path is not None], epath.Path(out)
+    paths, folder = [files.to_path(path) for path in (image, mask, surface) if path is not None], files.to_path(out)
     stem, stages = naming.stem(paths[0].name), {f"stage {at:g}": at for at in (*range(2, math.ceil(stage)), stage)}
     if any(in_pixels(width, length, pixel_size)):
         stages = {"grown": stage}
@@ -145,7 +144,7 @@ def synthesize(
     """
     check_request(stage)
     check_seed(seed)
-    folder = epath.Path(out)
+    folder = files.to_path(out)
     if parallel.on_lead(lambda: files.names_in(folder)):
         raise RsnetError(f"{folder} is not empty; choose another --out")
     dataset, grower = open_cracks(data, **reading), load_grower(model)

@@ -1,7 +1,6 @@
 """The demo: how Dice hides the loss of thin vessels, on drawn data and with no download."""
 
 import skimage.data
-from etils import epath
 from PIL import Image
 
 from rsnet.data import images, synthetic
@@ -20,7 +19,7 @@ _SMALL = {"model.widths": (8, 16, 32), "train.crop": 64, "train.validations": 1}
 
 def demo(out: files.PathLike, steps: int = 400) -> list[metrics.Scores]:
     """Trains one small UNet per arm, and returns their test scores. Pictures and runs go into `out`."""
-    folder = epath.Path(out)
+    folder = files.to_path(out)
     outputs.check((folder / name, _ORIGIN) for name in ("comparison.png", "retina.jpg"))
     synthetic.write_set(folder / "synthetic", 10)
     dataset, rows = Dataset(folder / "synthetic"), []

@@ -33,7 +33,7 @@ def read_photo(path: files.PathLike, channels: int | None = 3, bits: int | None 
     Returns:
         An array (height, width, channels). By default, it is 8-bit RGB.
     """
-    return to_photo(decode(epath.Path(path)), path, channels, bits)
+    return to_photo(decode(files.to_path(path)), path, channels, bits)
 
 
 def to_photo(decoded: Decoded, name: object = "image", channels: int | None = 3, bits: int | None = 8) -> Photo:

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from etils import epath
 
 from rsnet.data import images, labels
 from rsnet.data.options import DataOptions
 from rsnet.data.samples import SPLIT_WORDS, Listing, Sample
 from rsnet.errors import RsnetError, unknown
+from rsnet.runtime import files
 
 # The keys under which an example may hold each picture, the preferred first.
 KEYS = {
@@ -32,8 +32,11 @@ class _Examples:
     def __init__(self, data: Any) -> None:
         if not (hasattr(data, "__getitem__") and hasattr(data, "__len__")) or isinstance(data, np.ndarray):
             raise RsnetError(f"data must be a path, {_FORMS}, not {type(data).__name__}")
+        data = _by_position(data)
         self._data, self._lock = data, threading.Lock()
-        self._columns = _standard(data, "data") if isinstance(data, Mapping) or _is_columns(data) else None
+        self._columns = None
+        if isinstance(data, Mapping) or _is_columns(data):
+            self._columns = {key: _by_position(column) for key, column in _standard(data, "data").items()}
         lengths = {len(data)} if self._columns is None else set(map(len, self._columns.values()))
         if len(lengths) > 1:
             raise RsnetError(
@@ -59,7 +62,7 @@ class _Picture:
     def decode(self) -> images.Decoded:
         value = self.examples[self.index][self.key]
         if isinstance(value, str | os.PathLike):
-            return images.decode(epath.Path(value), is_label=self.key != "image")
+            return images.decode(files.to_path(value), is_label=self.key != "image")
         return images.from_array(value, self)
 
     def __str__(self) -> str:
@@ -96,6 +99,14 @@ def list_examples(data: Any, options: DataOptions) -> Listing:
     if not isinstance(first["label"], str | os.PathLike):
         options = labels.for_arrays(images.from_array(first["label"], samples[0].label), options)
     return Listing(samples, options=options)
+
+
+def _by_position(data: Any) -> Any:
+    """pandas looks rows up by their labels, which stay as they were when a table is shuffled or cut."""
+    if not hasattr(data, "iloc"):
+        return data
+    cells = data.astype(object).where(data.notna(), None)
+    return cells.to_dict("list") if cells.ndim == 2 else cells.tolist()
 
 
 def _is_columns(data: Any) -> bool:

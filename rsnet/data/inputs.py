@@ -52,7 +52,7 @@ def expand(given: Sequence[files.PathLike], kind: Kind, channels: int = 1) -> In
         except RsnetError as error:
             problems.append(str(error))
             continue
-        left_out = {} if found.paths == [epath.Path(argument)] else _unwanted(found, kind)
+        left_out = {} if found.paths == [files.to_path(argument)] else _unwanted(found, kind)
         if len(left_out) == len(found.paths):
             problems.append(f"{argument}: holds no {kind}")
         reasons |= left_out
@@ -165,8 +165,8 @@ def partners(
     Raises:
         RsnetError: If a file has no partner, or two.
     """
-    if epath.Path(given).is_file():
-        return dict.fromkeys(wanted, epath.Path(given))
+    if files.to_path(given).is_file():
+        return dict.fromkeys(wanted, files.to_path(given))
     found = expand([given], kind)
     raise_all(found.problems)
     offered = list(set(found.paths) - set(wanted)) or found.paths
@@ -188,12 +188,12 @@ def find_labels(given: files.PathLike, options: DataOptions = DEFAULT_OPTIONS) -
     from rsnet.data.annotations import reading
     from rsnet.data.pairing import stock
 
-    path, found = epath.Path(given), entries.find(given)
+    path, found = files.to_path(given), entries.find(given)
     is_list = path.suffix.lower() in (".csv", ".tsv")
     if is_list or (path.is_dir() and (contents := stock.of_folder(found)).photos and contents.labels):
         listing = layouts.find_samples(given, options)
         raise_all(listing.problems)
-        sources = {epath.Path(str(sample.image)): sample.label for sample in listing.samples}
+        sources = {files.to_path(str(sample.image)): sample.label for sample in listing.samples}
         return Labels(sources, listing.options or options, listing.notes)
     annotations, problems = reading.read_all(found.paths, ())
     raise_all(problems)

@@ -38,7 +38,7 @@ def find_samples(data: files.PathLike | Patterns, options: DataOptions = DEFAULT
         from rsnet.data import tfds_records
 
         return tfds_records.list_prepared(str(data).removeprefix("tfds:"), options)
-    root = epath.Path(data)
+    root = files.to_path(data)
     if root.is_dir():
         found = entries.find(root)
         listing = lists.find_list(root, found.paths, options)
@@ -117,7 +117,7 @@ def _find_negatives(options: DataOptions, root: epath.Path) -> dict[epath.Path, 
     photos = stock.of_folder(found).photos
     if not photos:
         raise RsnetError(f"{options.negatives}: holds no photos to take as negatives")
-    return {files.absolute(str(photo)): epath.Path(str(photo)) for photo in photos}
+    return {files.absolute(str(photo)): files.to_path(str(photo)) for photo in photos}
 
 
 def _add_negatives(listing: Listing, negatives: dict[epath.Path, epath.Path], root: epath.Path) -> None:

@@ -211,7 +211,7 @@ def _beside(path: epath.Path, name: str) -> Any:
         return None
     # macOS stores accents as separate characters, and a list may spell them the other way.
     spellings = dict.fromkeys([name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)])
-    found = [epath.Path(one) if files.is_remote(one) else path.parent / one for one in spellings]
+    found = [files.to_path(one) if files.is_remote(one) else path.parent / one for one in spellings]
     return next((one for one in found if len(found) > 1 and one.exists()), found[0])
 
 

@@ -1,7 +1,6 @@
 """Single masks: a label whose set is unknown, a field of view, or another tool's prediction."""
 
 import numpy as np
-from etils import epath
 from jaxtyping import ArrayLike, Bool, Float
 
 from rsnet.data import formats, images, labels
@@ -24,7 +23,7 @@ def read_mask(path: files.PathLike, foreground: str = "") -> Mask:
     Returns:
         A boolean array (height, width).
     """
-    return to_mask(images.decode(epath.Path(path), is_label=True), path, foreground)
+    return to_mask(images.decode(files.to_path(path), is_label=True), path, foreground)
 
 
 def from_array(array: ArrayLike, name: str) -> Mask:

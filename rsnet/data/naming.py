@@ -6,9 +6,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from etils import epath
-
 from rsnet.data.samples import SPLIT_WORDS
+from rsnet.runtime import files
 
 # Files are paired by evidence. These words only settle what content cannot, such as the role of a damaged file.
 PHOTO_WORDS = frozenset({"image", "img", "photo", "original", "rgb", "raw"})
@@ -89,7 +88,7 @@ def group_of(name: str) -> str | None:
 
 def output_stems(names: Sequence[str]) -> list[str]:
     """A distinct stem for each file's outputs: its own or, where those clash, its folders and extension too."""
-    paths = [epath.Path(name) for name in names]
+    paths = [files.to_path(name) for name in names]
     choices = [
         [
             stem(path.name),

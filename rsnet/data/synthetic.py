@@ -1,7 +1,6 @@
 """Drawn fundus-like photos with exact labels, for the demo and for tests. They are not real data."""
 
 import numpy as np
-from etils import epath
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
@@ -53,7 +52,7 @@ def write_set(folder: files.PathLike, count: int, size: int = 384) -> None:
     """Writes `images/` and `masks/`."""
     origin = outputs.Origin("synthetic data", ("drawn vessels",))
     paths = [
-        [epath.Path(folder) / kind / f"synthetic_{seed:02}.png" for kind in ("images", "masks")]
+        [files.to_path(folder) / kind / f"synthetic_{seed:02}.png" for kind in ("images", "masks")]
         for seed in range(count)
     ]
     outputs.check((path, origin) for pair in paths for path in pair)

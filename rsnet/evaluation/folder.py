@@ -43,7 +43,7 @@ class TableFolder:
     """A result as JSON and as CSV. Opening one refuses, before any work is done, to replace what must be kept."""
 
     def __init__(self, out: files.PathLike, origin: outputs.Origin, names: tuple[str, str]) -> None:
-        self._paths, self._origin = [epath.Path(out) / name for name in names], origin
+        self._paths, self._origin = [files.to_path(out) / name for name in names], origin
         parallel.on_lead(lambda: outputs.check((path, origin) for path in self._paths))
 
     def write(self, result: tables.Result, rows: tables.Rows) -> None:
@@ -59,7 +59,7 @@ class ScoresFolder(TableFolder):
         self, out: files.PathLike, origin: outputs.Origin, names: Sequence[str], classes: Sequence[str]
     ) -> None:
         super().__init__(out, origin, _TABLES)
-        self._errors, self._picture = epath.Path(out) / "errors", origin._replace(role="picture")
+        self._errors, self._picture = files.to_path(out) / "errors", origin._replace(role="picture")
         parts = ["_" + re.sub(r"[^\w-]", "_", name) for name in classes] or [""]
         self._maps = {
             name: [self._errors / f"{stem}{part}_errors.png" for part in parts]

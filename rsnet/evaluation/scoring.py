@@ -133,8 +133,8 @@ def score_files(
     label_paths = {files.absolute(source) for source in truths.sources.values() if isinstance(source, epath.Path)}
     others = [path for path in found.paths if files.absolute(path) not in label_paths]
     predicted = by_image(others or found.paths, counted.classes)
-    is_single = epath.Path(predictions).is_file()
-    if is_single and len(truths.sources) == 1 and epath.Path(labels).is_file():
+    is_single = files.to_path(predictions).is_file()
+    if is_single and len(truths.sources) == 1 and files.to_path(labels).is_file():
         label_of, problems = dict(zip(predicted, truths.sources, strict=True)), list[str]()
     else:
         label_of, problems = _pair(list(predicted), list(truths.sources), labels, subset or is_single)

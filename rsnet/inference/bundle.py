@@ -33,7 +33,7 @@ _PRECISIONS = "auto", "float32", "bfloat16"
 
 def shipped_in(package: str) -> dict[str, epath.Path]:
     """The bundles that are installed with a package, by name."""
-    folder = epath.Path(str(resources.files(package))) / "shipped"
+    folder = files.to_path(str(resources.files(package))) / "shipped"
     return {path.stem: path for path in files.glob(folder, f"*{EXTENSION}")}
 
 

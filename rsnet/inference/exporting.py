@@ -34,7 +34,7 @@ def export(
     Returns:
         The path of the file.
     """
-    path = epath.Path(out)
+    path = files.to_path(out)
     if path.exists():
         raise RsnetError(f"{path} exists; choose another --out, or delete it")
     segmenter = configure(load_model(model, trust_code), threshold, flips, pyramid=pyramid)

@@ -83,6 +83,10 @@ class Model:
     meaning: Mapping[str, Any] | None = None
     pyramid: bool = False
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.threshold <= 1:
+            raise RsnetError(f"the threshold must lie between 0 and 1, not {self.threshold}")
+
     def __repr__(self) -> str:
         parts = [self.spec.architecture.name, f"threshold={self.threshold:.3g}", f"flips={self.flips}"]
         parts += ["pyramid=True"] if self.pyramid else []

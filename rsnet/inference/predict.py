@@ -92,7 +92,7 @@ def predict_files(
         raise unknown("format", format, FORMATS)
     inputs = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     run = _Run(
-        configure(model, threshold, flips, trust_code, pyramid), epath.Path(out), probabilities, overlays, format
+        configure(model, threshold, flips, trust_code, pyramid), files.to_path(out), probabilities, overlays, format
     )
     planned, problems = parallel.on_lead(lambda: run.plan(inputs, fov))
     share, failures = parallel.process_share(planned), list[str]()
@@ -128,7 +128,7 @@ def read_for(
     Returns:
         The decoded file, the photo, its given or estimated region, and its part that is not padding.
     """
-    paths = given_files.channel_files(epath.Path(str(source)), model.spec.preprocessing.channels)
+    paths = given_files.channel_files(files.to_path(str(source)), model.spec.preprocessing.channels)
     decoded = images.decode(Channels(paths) if len(paths) > 1 else source)
     photo = model.to_photo(decoded, source)
     picture = frames.find_picture(photo)

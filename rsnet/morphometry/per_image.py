@@ -11,6 +11,7 @@ from rsnet.data import images, naming, spreadsheets
 from rsnet.errors import RsnetError, raise_all
 from rsnet.morphometry import units
 from rsnet.morphometry.units import Scale
+from rsnet.runtime import files
 
 T = TypeVar("T")
 Lookup = Callable[[epath.Path], T]
@@ -33,7 +34,7 @@ def pixel_sizes(given: str) -> Lookup[Scale]:
         unit = units.normalise(cells[1]) or (in_heading[1] if in_heading else "")
         return units.parse_pixel_size(cells[0], f"{where}: the pixel size", unit)
 
-    scales = _read(epath.Path(given), {"pixel_size": _PIXEL_SIZE}, parse, optional="units?")
+    scales = _read(files.to_path(given), {"pixel_size": _PIXEL_SIZE}, parse, optional="units?")
     # One unit for the whole table keeps all the results in the same columns.
     common = Scale(unit=next((scale.unit for scale in scales.values() if scale.unit != "px"), "px"))
     for name, scale in scales.items():
@@ -55,7 +56,7 @@ def centres(given: str) -> Lookup[tuple[float, float]]:
         centre = parse(given.split(","), [], "--centre")
         return lambda _: centre
     columns = {axis: rf"((centre|center|disc) )?{axis}( px)?" for axis in "xy"}
-    return _by_name(_read(epath.Path(given), columns, parse), given)
+    return _by_name(_read(files.to_path(given), columns, parse), given)
 
 
 def _is_table(given: str) -> bool:
@@ -99,7 +100,7 @@ def _by_name(values: Mapping[str, T], table: str) -> Lookup[T]:
     """
     rows = collections.defaultdict(list)
     for text, value in values.items():
-        path = epath.Path(text.replace("\\", "/"))
+        path = files.to_path(text.replace("\\", "/"))
         stem = naming.stem(path.name) if path.name.lower().endswith((*images.EXTENSIONS, ".gz")) else path.name
         rows[_ENDING.sub("", naming.fold(stem))].append((path, stem, value))
 

@@ -36,7 +36,7 @@ class Writer:
     def __init__(
         self, out: files.PathLike, given: Sequence[files.PathLike], paths: Sequence[epath.Path], classes: Sequence[str]
     ) -> None:
-        self._folder, self._classes = epath.Path(out), classes
+        self._folder, self._classes = files.to_path(out), classes
         self._stems = dict(zip(paths, naming.output_stems([str(path) for path in paths]), strict=True))
         self._kept: dict[epath.Path, _Kept] = {}
         # A run has the same source as an earlier one if it names the same inputs, or finds the same files.

@@ -18,7 +18,6 @@ from importlib import metadata
 from typing import NamedTuple
 
 import numpy as np
-from etils import epath
 from jaxtyping import Float, UInt32
 
 from rsnet.data.dataset import Dataset
@@ -118,7 +117,7 @@ class PreparedImages:
                 if self._room < content.nbytes:
                     raise RsnetError("there is no room")
                 self._room -= content.nbytes
-            files.write_bytes(epath.Path(path), content.data)  # type: ignore[arg-type]
+            files.write_bytes(files.to_path(path), content.data)  # type: ignore[arg-type]
         except (RsnetError, OSError) as error:
             self._warn(error)
 
@@ -144,7 +143,7 @@ class PreparedImages:
         for _, size, path in sorted(found):
             if used <= min(KEPT_SHARE * limit, limit - needed):
                 break
-            files.remove(epath.Path(path))
+            files.remove(files.to_path(path))
             used -= size
         # Other processes write here too, so the folder is looked at again after each tenth of the limit.
         return min(limit - used, max((1 - KEPT_SHARE) * limit, needed))

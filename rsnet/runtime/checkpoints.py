@@ -182,7 +182,7 @@ def _read_version_1(local: Path, origin: epath.Path) -> tuple[Arrays, dict[str, 
         # Under a path with `[`, orbax never wrote the top manifest. That of the only process serves as well.
         shutil.copytree(local / "ocdbt.process_0", copy, dirs_exist_ok=True)
         shutil.copy(local / "_METADATA", copy)
-        arrays = dict(_handler().restore(epath.Path(copy)))
+        arrays = dict(_handler().restore(files.to_path(copy)))
     if arrays.pop("checksum") != _crc(arrays):
         raise ValueError("wrong checksum")
     notes = _unstamped(json.loads(arrays.pop("notes").tobytes()), origin)

@@ -6,7 +6,6 @@ import os
 
 import jax
 import numpy as np
-from etils import epath
 from jax import lax
 from jax._src import compilation_cache
 from jax._src.compilation_cache_interface import CacheInterface
@@ -62,7 +61,7 @@ class FolderCache(CacheInterface):
     """
 
     def __init__(self, folder: str, limit_bytes: int | None) -> None:
-        self._folder, self._limit = epath.Path(folder), limit_bytes
+        self._folder, self._limit = files.to_path(folder), limit_bytes
         self._path = self._folder  # type: ignore[assignment]  # JAX reads this name.
         self._room = 0  # How many more bytes may be written before the folder must be measured again.
         with contextlib.suppress(OSError):

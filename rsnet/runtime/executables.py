@@ -12,7 +12,7 @@ import threading
 import uuid
 from collections.abc import Callable, Hashable
 from importlib import metadata
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import jax
 from jax.experimental import serialize_executable
@@ -21,7 +21,7 @@ from rsnet import parallel
 from rsnet.runtime import compile_cache
 from rsnet.runtime.code_version import code_version
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = Callable[..., Any]
 
 
 def jit(*static_argnames: str) -> Callable[[Function], Function]:
@@ -33,10 +33,10 @@ def jit(*static_argnames: str) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         jitted, signature = jax.jit(function, static_argnames=static_argnames), inspect.signature(function)
-        programs: dict[Hashable, Callable[..., Any] | None] = {}
+        programs: dict[Hashable, Function | None] = {}
         locks: dict[Hashable, threading.Lock] = {}  # Threads that need the same program then compile it once.
 
-        def find(static: dict[str, Any], structure: Any, leaves: list[Any]) -> Callable[..., Any] | None:
+        def find(static: dict[str, Any], structure: Any, leaves: list[Any]) -> Function | None:
             key = tuple(static.items()), structure, tuple(map(jax.typeof, leaves))
             with locks.setdefault(key, threading.Lock()):
                 if key not in programs:
@@ -53,7 +53,7 @@ def jit(*static_argnames: str) -> Callable[[Function], Function]:
                 program = find(static, structure, leaves) if _can_store() and not is_traced else None
                 return program(*leaves) if program else jitted(*args, **keywords)
 
-        return cast(Function, call)
+        return call
 
     return decorate
 
@@ -63,9 +63,7 @@ def _can_store() -> bool:
     return not parallel.on_accelerator() and parallel.device_count() == 1 and not jax.config.jax_disable_jit
 
 
-def _load_or_compile(
-    function: Callable[..., Any], static: dict[str, Any], structure: Any, leaves: list[Any]
-) -> Callable[..., Any] | None:
+def _load_or_compile(function: Function, static: dict[str, Any], structure: Any, leaves: list[Any]) -> Function | None:
     """The executable, which takes the leaves of the arguments that are not static. None if there is no cache."""
     if not (cache := compile_cache.store()):
         return None

@@ -47,6 +47,16 @@ class Source(Protocol):
     def read_bytes(self) -> bytes: ...
 
 
+def to_path(*parts: PathLike) -> epath.Path:
+    """A path on a disk or in a bucket. Any other address is refused."""
+    try:
+        return epath.Path(*parts)
+    except KeyError as error:
+        raise RsnetError(
+            f"{parts[0]}: rsnet reads paths and buckets, not {error.args[0]} addresses; give the path of a local copy"
+        ) from error
+
+
 def is_remote(path: PathLike) -> bool:
     """Whether the path is in an object store, which has no links, no renames and no empty folders."""
     return "://" in os.fspath(path)
@@ -54,7 +64,7 @@ def is_remote(path: PathLike) -> bool:
 
 def absolute(path: PathLike) -> epath.Path:
     """The path without links or relative parts. One in a bucket stays as it is: `resolve` would make it local."""
-    return epath.Path(path if is_remote(path) else os.path.realpath(path))
+    return to_path(path if is_remote(path) else os.path.realpath(path))
 
 
 def cache_folder(name: str) -> epath.Path:

@@ -46,7 +46,7 @@ def for_reading(checkpoint: epath.Path) -> Iterator[Path]:
             yield folder / checkpoint.name
         return
     with tempfile.TemporaryDirectory() as scratch:
-        files.copy_files(files.walk(checkpoint), checkpoint.parent, epath.Path(scratch))
+        files.copy_files(files.walk(checkpoint), checkpoint.parent, files.to_path(scratch))
         yield Path(scratch, checkpoint.name)
 
 
@@ -63,7 +63,7 @@ def for_saving(folder: epath.Path) -> Iterator[Path]:
         for step in steps(folder):
             Path(scratch, str(step)).mkdir()
         yield Path(scratch)
-        _upload(epath.Path(scratch), folder)
+        _upload(files.to_path(scratch), folder)
 
 
 def _upload(local: epath.Path, folder: epath.Path) -> None:

@@ -23,7 +23,7 @@ class Workdir:
     """The paths in a run directory, on a disk or in a bucket."""
 
     def __init__(self, root: files.PathLike) -> None:
-        self.root = epath.Path(root)
+        self.root = files.to_path(root)
         self.run = self.root / "run.json"
         self.split = self.root / "split.json"
         self.checkpoints = self.root / "checkpoints"

@@ -61,7 +61,7 @@ def check(
         # The suggested scale is a choice of recipe, so it leaves the test images alone.
         found |= _widths(dataset, sorted(split.get("train") or split["test"]))
         if sheet is not None:
-            _write_sheet(epath.Path(sheet), dataset, split_of, suspects)
+            _write_sheet(files.to_path(sheet), dataset, split_of, suspects)
     headline = {"images": len(dataset), "problems": len(dataset.problems), "notes": len(notes)}
     return tables.Result(files.stamp("check", found), found.get("ceiling", []), headline)
 

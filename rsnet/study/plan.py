@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from etils import epath
 from ml_collections import ConfigDict
 
 from rsnet.data import layouts
@@ -49,7 +48,7 @@ def find_sets(data: DataSource, wanted: tuple[str, ...], options: DataOptions) -
     }
     if not found:
         raise RsnetError(f"{data}: holds none of this study's sets ({', '.join(wanted)})")
-    return {name: epath.Path(data) / folder for name, folder in found.items()}
+    return {name: files.to_path(data) / folder for name, folder in found.items()}
 
 
 def plan(config: settings.ConfigSource, data: DataSource, overrides: Mapping[str, Any], trainer: Trainer) -> list[Run]:

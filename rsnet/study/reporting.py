@@ -56,7 +56,7 @@ def report(directory: files.PathLike, out: files.PathLike | None = None) -> epat
     }
     # A report inside its study belongs to that study, wherever the two are moved.
     origin = origin_of(directory if out else None)
-    folder = epath.Path(out) if out else first_free(epath.Path(directory) / "report", origin, list(contents))
+    folder = files.to_path(out) if out else first_free(files.to_path(directory) / "report", origin, list(contents))
     outputs.check((folder / name, origin) for name in contents)
     for name, content in contents.items():
         outputs.write(folder / name, content, origin)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from clu import parameter_overview
-from etils import epath
 
 from rsnet import parallel
 from rsnet.data import images, provenance, splits
@@ -58,7 +57,7 @@ def sweep(
     """
     trainer = trainer or segmentation.Trainer()
     everything = plan(config, data, overrides or {}, trainer)
-    folders = {run.name: Workdir(epath.Path(workdir) / run.name) for run in everything}
+    folders = {run.name: Workdir(files.to_path(workdir) / run.name) for run in everything}
     for run in everything:
         parallel.batch_slots(run.config.train.batch)
         if folders[run.name].run.exists():
@@ -70,7 +69,7 @@ def sweep(
     runs, failures, shared = take_shard(everything, shard), [], _OpenSet()
     for set_name in dict.fromkeys(run.set_name for run in runs):
         on_set = [run for run in everything if run.set_name == set_name]
-        _refuse_other_labels(on_set, Workdir(epath.Path(workdir) / set_name), shared)
+        _refuse_other_labels(on_set, Workdir(files.to_path(workdir) / set_name), shared)
     for number, run in enumerate(() if dry_run else runs, 1):
         try:
             dataset = shared.open(run)

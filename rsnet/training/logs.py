@@ -7,8 +7,6 @@ import math
 import tempfile
 import time
 
-from etils import epath
-
 from rsnet.errors import RsnetError
 from rsnet.runtime import files
 from rsnet.runtime.workdir import Workdir
@@ -32,7 +30,7 @@ class Logs:
 
         self._workdir, self._flushed_at, self._rows_written = workdir, -math.inf, len(history)
         self._scratch = tempfile.TemporaryDirectory() if files.is_remote(workdir.root) else None
-        self.events = epath.Path(self._scratch.name) if self._scratch else files.absolute(workdir.events)
+        self.events = files.to_path(self._scratch.name) if self._scratch else files.absolute(workdir.events)
         with files.explained(workdir.events, "cannot write "):
             self.events.mkdir(parents=True, exist_ok=True)
             self._writer = EventsWriter(str(self.events / "events"), ".rsnet")

@@ -85,3 +85,11 @@ def test_numpys_numbers_can_be_settings_that_are_stored(vessels, tmp_path):
     assert (stored["threshold"], stored["tolerance"]) == (0.25, 2)
     rsnet.export(dataclasses.replace(rsnet.load_model("vessels"), threshold=np.float32(0.25)), tmp_path / "m.rsnet")
     assert rsnet.load_model(tmp_path / "m.rsnet").threshold == 0.25
+
+
+def test_a_web_address_is_refused_by_name(cli, tmp_path):
+    address = "http://127.0.0.1:9/wall.jpg"
+    (tmp_path / "list.csv").write_text(f"image,mask\n{address},{address}\n")
+    for words in (["predict", address, "--model", "cracks", "--out", tmp_path], ["check", tmp_path / "list.csv"]):
+        status, _, message = cli(*words)
+        assert status == 1 and address in message and "local copy" in message

@@ -69,7 +69,7 @@ def find(given: files.PathLike) -> Found:
     Raises:
         RsnetError: If nothing has that name.
     """
-    path = epath.Path(given)
+    path = files.to_path(given)
     if path.is_dir():
         return _found(path, files.walk(path))
     if path.exists():

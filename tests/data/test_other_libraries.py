@@ -1,6 +1,7 @@
-"""Pillow's images, and the arrays that NumPy makes of them, give the same results as clean arrays."""
+"""What Pillow and pandas hand to the Python functions gives the same results as clean arrays and lists."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -52,3 +53,13 @@ def test_photos(mode):
 def test_a_path_in_place_of_pixels_names_the_reader():
     with pytest.raises(rsnet.RsnetError, match="read_photo"):
         rsnet.load_model("cracks").predict("wall.jpg")
+
+
+def test_a_shuffled_table_keeps_its_pairs(vessels):
+    photos, labels = (sorted(vessels.glob(f"{kind}/*.png")) for kind in ("images", "masks"))
+    table = pd.DataFrame({"image": photos, "mask": labels, "split": ["test"] + [None] * 9}).iloc[[7, 0, 3]]
+    expected = [(rsnet.read_photo(photos[row]), rsnet.read_mask(labels[row])) for row in (7, 0, 3)]
+    for data in (table, (table["image"], list(table["mask"])), {"image": table["image"], "mask": table["mask"]}):
+        dataset = Dataset(data)
+        np.testing.assert_equal([(dataset[row].photo, dataset[row].label) for row in range(3)], expected)
+    assert [sample.split for sample in Dataset(table).samples] == [None, "test", None]
