@@ -86,7 +86,7 @@ def default_numerics(keep_x64: bool = False) -> Iterator[None]:
     `keep_x64`.
     """
     with (
-        jax.enable_x64(keep_x64 and jax.config.jax_enable_x64),
+        jax.enable_x64(keep_x64 and jax.enable_x64.value),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
     ):

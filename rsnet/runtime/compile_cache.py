@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from typing import Any
 
 import jax
 import numpy as np
@@ -48,7 +49,7 @@ def store() -> "FolderCache | None":
 
 def target() -> str:
     """Changes with all that an executable depends on besides its program: the hardware, XLA's version and its flags."""
-    nothing = jax.jit(lambda: None).lower().compiler_ir()
+    nothing: Any = jax.jit(lambda: None).lower().compiler_ir()
     options = backend.get_compile_options(num_replicas=1, num_partitions=1)
     return compilation_cache.get_cache_key(nothing, np.array(jax.devices()), options, backend.get_backend())
 

@@ -60,7 +60,7 @@ def jit(*static_argnames: str) -> Callable[[Function], Function]:
 
 def _can_store() -> bool:
     """An executable is tied to its device, and storing an accelerator's is untried."""
-    return not parallel.on_accelerator() and parallel.device_count() == 1 and not jax.config.jax_disable_jit
+    return not parallel.on_accelerator() and parallel.device_count() == 1 and not jax.config.jax_disable_jit  # type: ignore[attr-defined]
 
 
 def _load_or_compile(function: Function, static: dict[str, Any], structure: Any, leaves: list[Any]) -> Function | None:
