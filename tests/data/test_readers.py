@@ -336,3 +336,21 @@ def test_an_array_is_read_while_another_thread_reads_one():
         gc.callbacks.remove(hand_over)
         for other in others:
             other.join()
+
+
+def test_gaps_that_are_marked_with_the_largest_value_do_not_darken_a_map(tmp_path):
+    photo = np.random.default_rng(0).integers(256, size=(40, 50, 3), dtype=np.uint8)
+    deep = photo * np.uint16(16)
+    deep[:8], photo[:8] = 65535, 0
+    tifffile.imwrite(tmp_path / "map.tif", deep, photometric="rgb", extratags=[(42113, "s", 0, "65535", True)])
+    np.testing.assert_allclose(read_photo(tmp_path / "map.tif"), photo.astype(int), atol=1)
+
+
+@pytest.mark.parametrize("tags", [[(50706, "B", 4, (1, 4, 0, 0), True)], []], ids=["DNG", "NEF"])
+def test_a_raw_file_is_not_read_as_its_preview(tmp_path, tags):
+    pattern = [(33421, "H", 2, (2, 2), True), (33422, "B", 4, (0, 1, 1, 2), True)]
+    with tifffile.TiffWriter(tmp_path / "photo.raw") as file:
+        file.write(np.zeros((10, 12, 3), np.uint8), subfiletype=1, subifds=1, extratags=tags, metadata=None)
+        file.write(np.zeros((40, 48), np.uint16), photometric="cfa", extratags=pattern, metadata=None)
+    with pytest.raises(RsnetError, match="raw file"):
+        read_photo(tmp_path / "photo.raw")

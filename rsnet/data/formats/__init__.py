@@ -70,7 +70,7 @@ def _decode_by_signature(content: bytes, name: object, is_label: bool) -> Decode
     if content[128:132] == b"DICM":  # Before TIFF, since a DICOM file may begin with a TIFF header.
         return dicom.decode(content, name)
     if content.startswith(tiff.SIGNATURES):
-        return tiff.decode(content, name)
+        return tiff.decode(content, name, is_label)
     if content.startswith(arrays.SIGNATURES):
         return arrays.decode(content, name, is_label)
     return pictures.decode(content, name)

@@ -15,6 +15,7 @@ from rsnet.errors import RsnetError
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MAX_PAGES = 4096
 _MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
+_MOSAIC = 32803
 _JPEG = 7
 _LOSSY_COMPRESSIONS = (6, _JPEG, 34892)
 _MILLIMETRES = {9001: 1000.0, 9002: 304.8, 9003: 1200_000 / 3937}  # By EPSG code: metre, foot, US survey foot.
@@ -24,13 +25,15 @@ _USER_DEFINED = 32767
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-def decode(content: bytes, name: object) -> Decoded:
+def decode(content: bytes, name: object, is_label: bool) -> Decoded:
     """Decodes the file's largest image, since the others are thumbnails or overviews."""
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(content)) as file:
         if len(file.pages) > _MAX_PAGES:
             raise several_pages(name)
+        if _is_raw(file.pages.first):
+            raise RsnetError(f"{name}: is a camera's raw file; develop it, and save it as TIFF or JPEG")
         series, *others = sorted(file.series, key=_area, reverse=True)
         # A transparency mask or a preview may be as large as the image, but it is marked as such.
         if any(_area(other) == _area(series) and not other.keyframe.subfiletype for other in others):
@@ -40,7 +43,7 @@ def decode(content: bytes, name: object) -> Decoded:
         orientation = known_orientation(page.tags.valueof("Orientation"))
         is_plain = page.photometric in (_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE)
         if is_plain or (page.photometric == _YCBCR and page.compression == _JPEG):
-            decoded = _interpret(_read_series(series, len(content), name), page)
+            decoded = _interpret(_read_series(series, len(content), name), page, is_label)
             decoded = decoded._replace(pixels=orient(decoded.pixels, orientation))
         else:  # Pillow converts CMYK, Lab and YCbCr to RGB, and turns the image upright.
             with Image.open(io.BytesIO(content), formats=["TIFF"]) as image:
@@ -48,6 +51,11 @@ def decode(content: bytes, name: object) -> Decoded:
                 decoded = pictures.from_pillow(image)
         decoded = decoded._replace(is_lossy=page.compression in _LOSSY_COMPRESSIONS, orientation=orientation)
         return _with_geometry(decoded, page.geotiff_tags or {}) if orientation == 1 else decoded
+
+
+def _is_raw(page: Any) -> bool:
+    """DNG, NEF and ARW files are TIFFs too, but their only picture in colour is a preview."""
+    return page.is_dng or any(own.photometric == _MOSAIC for own in (page, *(page.pages or ())))
 
 
 def _area(series: Any) -> int:
@@ -72,14 +80,17 @@ def _read_series(series: Any, file_size: int, name: object) -> np.ndarray:
     return series.asarray(maxworkers=1).reshape(shape).transpose(order)
 
 
-def _interpret(pixels: np.ndarray, page: Any) -> Decoded:
+def _interpret(pixels: np.ndarray, page: Any, is_label: bool) -> Decoded:
     if page.photometric == _PALETTE:
         # Entries have 16 bits, though some writers store 8-bit colours in them as they are.
         colours = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
         palette = np.pad(colours.astype(np.uint8), ((0, 0), (0, 1)), constant_values=255)
         return Decoded(np.atleast_3d(pixels)[..., 0].clip(max=len(palette) - 1), palette)
-    if "GDAL_NODATA" in page.tags and not page.nodata >= 0:  # Maps mark their gaps with NaN, or a number like -9999.
+    # Maps mark their gaps with NaN, or a number like -9999 or 65535. A label's own values stay for the user to explain.
+    if "GDAL_NODATA" in page.tags and not 0 <= page.nodata <= (math.inf if is_label else 255):
         is_missing = np.isnan(pixels) | (pixels == page.nodata)
+        if page.nodata > 0 and pixels.ndim == 3:  # One band alone reaches that value in a highlight.
+            is_missing = is_missing.all(axis=2, keepdims=True)
         pixels = np.where(is_missing, pixels.min(where=~is_missing, initial=0), pixels)
     has_alpha = bool(page.extrasamples) and page.extrasamples[-1] != 0
     if page.photometric == _MIN_IS_WHITE:
