@@ -1,9 +1,12 @@
 """Measures the lines in a mask, in files of masks, or in photos that a model segments."""
 
 import collections
+import contextlib
+import functools
+import itertools
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -24,11 +27,28 @@ from rsnet.runtime import compile_cache, files
 
 if TYPE_CHECKING:
     from rsnet.inference.bundle import ModelSource
+    from rsnet.morphometry.writing import Drawn
 
 WIDTH_SOURCES = ("photo", "linear-photo", "mask")
 _Tables = tuple[list[figures.Row], figures.Columns, figures.Columns]  # One class's rows, pieces and segments.
 _DEFAULT_WIDTHS = Widths()
-_THREADS = min(files.THREADS, 4)  # Each holds a whole image and its graph.
+_THREADS, _PROCESSES = min(files.THREADS, 4), min(files.THREADS, 8)  # Each holds a whole image and its graph.
+_PROCESSES_FROM = 100  # Starting them takes as long as measuring about half as many small masks.
+_SMALL_PIXELS = 5_000_000
+
+
+class _Job(NamedTuple):
+    scene: Scene
+    scale: units.Scale
+    parts: zones.Zones | None
+
+
+class _Result(NamedTuple):
+    """What is left of an image when its pixels are let go."""
+
+    path: epath.Path
+    tables: list[_Tables]
+    drawn: "Drawn | None"
 
 
 def measure(
@@ -146,27 +166,27 @@ def measure_files(
         class_names, found = scenes.from_masks(names, options, fov, photos, problems)
     else:
         class_names, found = scenes.from_photos(names, segmenter, fov, problems)
-    writer = None
+    writer, draw = None, None
     if out is not None:
-        from rsnet.morphometry.writing import Writer  # Its libraries are slow to import.
+        from rsnet.morphometry import writing  # Its libraries are slow to import.
 
-        writer = Writer(out, inputs, paths, class_names)
+        writer, draw = writing.Writer(out, inputs, paths, class_names), writing.draw
 
-    def measure_one(scene: Scene) -> tuple[epath.Path, list[_Tables]]:
+    def plan(scene: Scene) -> _Job:
         name, shape = names.of[scene.path], scene.masks.shape[1:]
-        try:
+        with _naming(scene.path):
             scale = _own_scale(scene.header) if scale_of is None else scale_of(name)
             parts = None if centre_of is None else zones.rings(shape, centre_of(name), radii, scale)
-            if regions_of:
-                parts = _read_zones(regions_of[scene.path], shape)
-            measured = _measure_scene(scene, scale, rules, parts, widths_from)
-        except RsnetError as error:
-            raise RsnetError(f"{scene.path}: {error}") from error
-        if writer is not None:
-            writer.add(scene, measured)
-        return scene.path, [(one.rows, one.pieces, one.segments) for one in measured]  # The pixels are let go.
+            return _Job(scene, scale, _read_zones(regions_of[scene.path], shape) if regions_of else parts)
 
-    outcomes = files.map_ahead(measure_one, found, _THREADS)
+    def save(result: _Result) -> tuple[epath.Path, list[_Tables]]:
+        if writer and result.drawn:
+            writer.add(result.path, result.drawn)
+        return result.path, result.tables
+
+    jobs = scenes.sound((files.attempt(plan, scene) for scene in found), problems)
+    results = _spread(functools.partial(_run, rules, widths_from, draw), jobs, len(paths))
+    outcomes = files.map_ahead(save, scenes.sound(results, problems))
     done = dict(scenes.sound(tqdm(outcomes, total=len(paths), unit="image", disable=None, leave=False), problems))
     problems = _grouped(problems)
     if not done:
@@ -180,6 +200,33 @@ def measure_files(
     except RsnetError as error:
         raise IncompleteError(str(error), tables) from None
     return tables
+
+
+def _spread(work: Callable[[_Job], _Result], jobs: Iterator[_Job], count: int) -> Iterator[_Result | RsnetError]:
+    """Small masks keep Python itself busy, so only processes can use several cores for them."""
+    first = list(itertools.islice(jobs, 1))
+    is_small = all(job.scene.masks[0].size <= _SMALL_PIXELS for job in first)
+    jobs = itertools.chain(first, jobs)
+    if count < _PROCESSES_FROM or _PROCESSES < 2 or not is_small:
+        return files.map_ahead(work, jobs, _THREADS)
+    from rsnet.runtime import processes
+
+    return processes.map_ahead(work, jobs, _PROCESSES)
+
+
+def _run(rules: Rules, widths_from: str, draw: Callable[..., "Drawn"] | None, job: _Job) -> _Result:
+    with _naming(job.scene.path):
+        measured = _measure_scene(job.scene, job.scale, rules, job.parts, widths_from)
+    tables = [(one.rows, one.pieces, one.segments) for one in measured]
+    return _Result(job.scene.path, tables, draw(job.scene, measured) if draw else None)
+
+
+@contextlib.contextmanager
+def _naming(path: epath.Path) -> Iterator[None]:
+    try:
+        yield
+    except RsnetError as error:
+        raise RsnetError(f"{path}: {error}") from error
 
 
 def _grouped(problems: Sequence[str]) -> list[str]:

@@ -18,12 +18,24 @@ _log = logging.getLogger(__name__)
 _SUMMARIES = ("measures.csv", "pieces.csv", "segments.csv", "segments.geojson", "index.html")
 
 
-class _Kept(NamedTuple):
-    """What the summaries need of an image once its pixels are gone."""
+class Drawn(NamedTuple):
+    """What the files need of an image, for each of its classes, once its pixels are gone."""
 
+    pictures: list[bytes]
     cards: list[page.Card]
     features: list[str]
     placement: geojson.Placement
+
+
+def draw(scene: Scene, measured: Sequence[Measured]) -> Drawn:
+    """Makes an image's part of the files, without writing any."""
+    photo = None if scene.photo is None else images.to_photo(scene.photo, scene.path)
+    drawn = Drawn([], [], [], geojson.Placement(scene.header.transform, scene.header.epsg))
+    for network, rows, pieces, segments in measured:
+        drawn.pictures.append(images.encode(drawing.widths_picture(network, segments)))
+        drawn.cards.append(page.make_card(network, photo, rows, pieces))
+        drawn.features.extend(geojson.features(network.in_pixels, segments, drawn.placement))
+    return drawn
 
 
 class Writer:
@@ -38,7 +50,7 @@ class Writer:
     ) -> None:
         self._folder, self._classes = files.to_path(out), classes
         self._stems = dict(zip(paths, naming.output_stems([str(path) for path in paths]), strict=True))
-        self._kept: dict[epath.Path, _Kept] = {}
+        self._kept: dict[epath.Path, Drawn] = {}
         # A run has the same source as an earlier one if it names the same inputs, or finds the same files.
         source = tuple("\n".join(sorted(str(files.absolute(path)) for path in some)) for some in (given, paths))
         self._origin = outputs.Origin("picture", source)
@@ -55,18 +67,13 @@ class Writer:
         """QuPath lays all of a file's lines on one image, so each of several images also gets a file of its own."""
         return [self._folder / f"{self._stems[path]}_segments.geojson"] if len(self._stems) > 1 else []
 
-    def add(self, scene: Scene, measured: Sequence[Measured]) -> None:
+    def add(self, path: epath.Path, drawn: Drawn) -> None:
         """Writes one image's files. Several threads may call this."""
-        placement, origin = geojson.Placement(scene.header.transform, scene.header.epsg), _origin_of(scene.path)
-        photo = None if scene.photo is None else images.to_photo(scene.photo, scene.path)
-        kept = _Kept([], [], placement)
-        for (network, rows, pieces, segments), path in zip(measured, self._pictures(scene.path), strict=True):
-            outputs.write(path, images.encode(drawing.widths_picture(network, segments)), origin)
-            kept.cards.append(page.make_card(network, photo, rows, pieces))
-            kept.features.extend(geojson.features(network.in_pixels, segments, placement))
-        for path in self._own_geojson(scene.path):
-            outputs.write(path, geojson.collection(kept.features, placement), origin)
-        self._kept[scene.path] = kept
+        for target, picture in zip(self._pictures(path), drawn.pictures, strict=True):
+            outputs.write(target, picture, _origin_of(path))
+        for target in self._own_geojson(path):
+            outputs.write(target, geojson.collection(drawn.features, drawn.placement), _origin_of(path))
+        self._kept[path] = drawn._replace(pictures=[])
 
     def finish(self, tables: Sequence[Rows], problems: Sequence[str]) -> None:
         """Writes the summaries of the images that were added. `tables` are their rows, pieces and segments."""

@@ -206,19 +206,20 @@ def read_json(path: epath.Path, kind: str) -> dict[str, Any]:
         raise RsnetError(f"{path}: damaged ({error})") from error
 
 
+def attempt(work: Callable[[T], R], item: T) -> R | RsnetError:
+    """The result, or the error of a bad item."""
+    try:
+        return work(item)
+    except RsnetError as error:
+        return RsnetError(str(error))  # Without the traceback, which would keep its arrays alive.
+
+
 def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int = THREADS) -> Iterator[R | RsnetError]:
     """Maps in threads, in order, a bounded way ahead of the consumer. A bad item yields its error."""
-
-    def attempt(item: T) -> R | RsnetError:
-        try:
-            return work(item)
-        except RsnetError as error:
-            return RsnetError(str(error))  # Without the traceback, which would keep its arrays alive.
-
     pending: deque[concurrent.futures.Future[R | RsnetError]] = deque()
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
         for item in items:
-            pending.append(pool.submit(attempt, item))
+            pending.append(pool.submit(attempt, work, item))
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:

@@ -15,6 +15,7 @@ from PIL import ExifTags, Image
 from toy_models import darkness_model, lined
 
 import rsnet
+from rsnet.morphometry import measuring
 
 ROWS, COLUMNS = np.indices((120, 128))
 
@@ -210,3 +211,17 @@ def test_photos_give_the_figures_of_their_predicted_masks(tmp_path, classes):
         assert of_photos[name].tolist() == pytest.approx(of_masks[name].tolist())
     # The masks are measured in the field of view that they were predicted in.
     assert of_masks.density[0] == pytest.approx(lined(0, ROWS.shape)[1][:, :96].mean())
+
+
+def test_processes_write_what_threads_do_and_name_a_bad_file(masks, tmp_path, monkeypatch):
+    (tmp_path / "sizes.csv").write_text("image,pixel_size\na,0.1mm\nc,0.2mm\n")
+
+    def written(out):
+        with pytest.raises(rsnet.RsnetError, match=r"b_mask\.png: has no row"):
+            rsnet.measure_files(["masks"], out=out, pixel_size="sizes.csv", rings="2mm", centre="60,50")
+        return {path.name: path.read_bytes() for path in (tmp_path / out).glob("*.*") if path.is_file()}
+
+    in_threads = written("threads")
+    monkeypatch.setattr(measuring, "_PROCESSES_FROM", 2)
+    monkeypatch.setattr(measuring, "_PROCESSES", 2)
+    assert written("processes") == in_threads and len(in_threads) == 9
