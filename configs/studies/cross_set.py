@@ -1,6 +1,7 @@
 """Does synthesis help on sets that the model has never seen? Train on DeepCrack, choose on CFD, score elsewhere.
 
     python tools/crack_sets.py cross-set DATA cross-set
+    hf download timm/resnet18.a1_in1k model.safetensors --local-dir resnet18
     cracks study --config studies/cross_set --data cross-set --workdir runs/cross-set
 
 The budget suits a CPU. docs/augmentation.md has the results.
@@ -33,9 +34,14 @@ def get_config() -> ConfigDict:
         "distractors": {"augment": {"extra": unlike}},
         "all": {"grow": {"method": "full"}, "augment": {"extra": _EXTRAS}},
     }
-    config.arms = {
+    pretrained = {
+        "input": {"mode": "native", "contrast": "fixed"},
+        "model": {"name": "resnet", "widths": (16, 48, 64), "deep_supervision": False},
+        "train": {"init_encoder": "resnet18/model.safetensors", "learning_rate": 7e-4},
+    }
+    config.arms = {f"{arm}@resnet": change | pretrained for arm, change in changes.items()} | {
         f"{arm}@{network}": changes[arm] | {"model": {"name": network}}
-        for network in ("unet", "sides", "attention")
-        for arm in (changes if network == "unet" else ("conventional", "all"))
+        for network in ("unet", "attention")
+        for arm in ("conventional", "all")
     }
     return config

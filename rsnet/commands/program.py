@@ -8,7 +8,6 @@ import gc
 import glob
 import io
 import logging
-import mmap
 import os
 import platform
 import re
@@ -158,7 +157,7 @@ def _keep_heap() -> None:
     for option, value in ((trim_threshold, 2**30), (mmap_max, 0), (arena_max, 1)):
         libc.mallopt(option, value)
     # The start of the heap gets huge pages, which fault in several times as fast. Only those that are used take memory.
-    libc.valloc.restype = ctypes.c_void_p
+    libc.valloc.restype, huge_pages = ctypes.c_void_p, 14  # MADV_HUGEPAGE, from <sys/mman.h>.
     if block := ctypes.c_void_p(libc.valloc(_HUGE_PAGE_BYTES)):
-        libc.madvise(block, _HUGE_PAGE_BYTES, mmap.MADV_HUGEPAGE)
+        libc.madvise(block, _HUGE_PAGE_BYTES, huge_pages)
         libc.free(block)
