@@ -30,7 +30,7 @@ def remember(key: str, make: Callable[[], Any]) -> Any:
         key: A text that changes whenever the result could.
         make: Computes the result. Its tuples come back as lists, also the first time.
     """
-    name = hashlib.sha256(f"{code_version()} {key}".encode()).hexdigest()
+    name = hashlib.sha256(f"{code_version('rsnet')} {key}".encode()).hexdigest()
     path = os.path.join(files.cache_folder("facts"), str(int(name[:8], 16) % _FOLDERS), name[8:40])
     content = _read(path, name)
     if content is None:

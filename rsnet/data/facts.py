@@ -64,7 +64,8 @@ def complete(
     key = f"{surveyed.key} {meaning}"
     found = fact_cache.remember(key, lambda: _label_facts(*read()))
     found["class_pixels"] = tuple(found["class_pixels"])
-    return Facts(**surveyed.photo_facts, **found, files_digest=digest(f"{key} {code_version()}".encode()))
+    files_digest = digest(f"{key} {code_version('rsnet')}".encode())
+    return Facts(**surveyed.photo_facts, **found, files_digest=files_digest)
 
 
 @dataclasses.dataclass(frozen=True)

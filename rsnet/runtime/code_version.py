@@ -10,7 +10,7 @@ import PIL
 
 
 @functools.cache
-def code_version(package: str = "rsnet") -> str:
+def code_version(package: str) -> str:
     """A digest of a package's code. Unlike the version number, it also changes with each edit in a checkout."""
     sources = sorted(pathlib.Path(str(resources.files(package))).rglob("*.py"))
     code = hashlib.sha256(b"".join(source.read_bytes() for source in sources))

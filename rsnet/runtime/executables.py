@@ -68,7 +68,8 @@ def _load_or_compile(function: Function, static: dict[str, Any], structure: Any,
     if not (cache := compile_cache.store()):
         return None
     types = [(own.shape, own.dtype, own.weak_type) for own in map(jax.typeof, leaves)]
-    code = function.__module__, function.__qualname__, code_version(), code_version(function.__module__.split(".")[0])
+    package = function.__module__.split(".")[0]
+    code = function.__module__, function.__qualname__, code_version("rsnet"), code_version(package)
     described = code, static, structure, types, sorted(jax.config.values.items()), _libraries()
     name = "executable-" + hashlib.sha256(repr(described).encode()).hexdigest()
     if entry := cache.load(name):
