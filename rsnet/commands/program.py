@@ -3,13 +3,11 @@
 import argparse
 import atexit
 import contextlib
-import ctypes
 import gc
 import glob
 import io
 import logging
 import os
-import platform
 import re
 import sys
 import traceback
@@ -18,11 +16,11 @@ from importlib import metadata
 
 from rsnet import exits
 from rsnet.errors import InterruptedRunError, RsnetError
+from rsnet.runtime import heap
 
 Parser = argparse.ArgumentParser
 Arguments = argparse.Namespace
 _GRAPH_FLAGS = "--xla_gpu_enable_command_buffer=+CONVOLUTION --xla_gpu_command_buffer_scheduling_mode=CONCURRENT"
-_HUGE_PAGE_BYTES = 2**29
 _OWN_PACKAGES = {"rsnet", "cracks", "etils", *sys.stdlib_module_names}
 
 
@@ -146,18 +144,4 @@ def tune_process(is_one_host: bool = True) -> None:
         os.environ["XLA_FLAGS"] = f"{_GRAPH_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     # Importing JAX makes many objects and little garbage, and looking for that garbage takes a tenth of the time.
     gc.set_threshold(50_000)
-    if platform.libc_ver()[0] == "glibc":
-        _keep_heap()
-
-
-def _keep_heap() -> None:
-    """glibc unmaps XLA's scratch memory after each call, and faulting it back in takes a seventh of a CPU step."""
-    libc = ctypes.CDLL(None)
-    trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.
-    for option, value in ((trim_threshold, 2**30), (mmap_max, 0), (arena_max, 1)):
-        libc.mallopt(option, value)
-    # The start of the heap gets huge pages, which fault in several times as fast. Only those that are used take memory.
-    libc.valloc.restype, huge_pages = ctypes.c_void_p, 14  # MADV_HUGEPAGE, from <sys/mman.h>.
-    if block := ctypes.c_void_p(libc.valloc(_HUGE_PAGE_BYTES)):
-        libc.madvise(block, _HUGE_PAGE_BYTES, huge_pages)
-        libc.free(block)
+    heap.tune()

@@ -194,6 +194,8 @@ class _Run:
             batches = cleanup.enter_context(contextlib.closing(_profiled(batches, str(self._logs.events))))
         in_flight: collections.deque[tuple[PyTree, Any]] = collections.deque()
         for number, batch in enumerate(batches):
+            if not parallel.on_accelerator():
+                jax.block_until_ready(state)  # A queued call would get scratch memory of its own, and not reuse this.
             state, averages = run(state, batch)
             if number == 0:  # Until the first call has compiled there is nothing to save, so no signal need wait.
                 cleanup.enter_context(exits.deferred_signals(self._stop))

@@ -54,6 +54,8 @@ class _Trainer:
         self._state = parallel.replicate(step.first_state(first_weights(), self.config))
 
     def __call__(self, batch: Crop) -> Any:
+        if not parallel.on_accelerator():
+            jax.block_until_ready(self._state)  # As the training loop does.
         self._state, averages = self._run(self._state, batch)
         return averages
 
