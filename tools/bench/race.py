@@ -1,7 +1,8 @@
 """Training time to a Dice of 0.80 on CHASE_DB1's validation images: `vessels/fast` against the paper's UNet in PyTorch.
 
 Both draw the same crops and use the same schedule. The schedule depends on a run's length, so each side trains anew
-with more steps until it gets there. The time is interpolated between the last two runs, and leaves out compiling.
+with more steps until it gets there, and the number of steps is interpolated between the last two runs. The time is that
+number times a step's time in one more run, on an idle machine. It leaves out compiling, and for PyTorch the crops too.
 """
 
 import json
@@ -25,23 +26,29 @@ from rsnet.training.segmentation import Trainer
 
 _BUDGETS = (400, 600, 900, 1350, 2000, 3000)
 _GOAL, _LOG_EVERY, _SEEDS = 0.80, 10, 3
+# Trains from the start for so many steps with this seed, and gives the Dice and the seconds for each step.
+Attempt = Callable[[int, int], tuple[float, float]]
 
 
-def _climb(who: str, attempt: Callable[[int, int], tuple[float, float]]) -> Rows:
-    """`attempt(steps, seed)` trains from the start, and gives the Dice and the seconds."""
-    attempt(2 * _LOG_EVERY, 0)  # This compiles.
+def _steps_needed(attempt: Attempt, seed: int) -> tuple[float, str]:
+    """The number of steps, and a note of the runs that it comes from."""
+    runs = []
+    for steps in _BUDGETS:
+        runs.append((attempt(steps, seed)[0], steps))
+        if runs[-1][0] >= _GOAL:
+            break
+    note = "Dice " + ", ".join(f"{dice:.3f} after {steps} steps" for dice, steps in runs[-2:])
+    if runs[-1][0] < _GOAL:
+        return steps, f"not reached: {note}"
+    return float(np.interp(_GOAL, *np.transpose(runs[-2:]))), note
+
+
+def _climb(who: str, attempt: Attempt) -> Rows:
+    needed = [_steps_needed(attempt, seed) for seed in range(_SEEDS)]
     turns.take()
-    for seed in range(_SEEDS):
-        runs = []
-        for steps in _BUDGETS:
-            runs.append(attempt(steps, seed))
-            if runs[-1][0] >= _GOAL:
-                break
-        dice, seconds = runs[-1]
-        if dice >= _GOAL:
-            seconds = float(np.interp(_GOAL, *np.transpose(runs[-2:])))
-        note = f"Dice {dice:.3f} after {steps} steps" + ("" if dice >= _GOAL else ": not reached")
-        yield {"work": f"Training to Dice 0.80, CHASE_DB1, seed {seed}", "who": who, "ms": 1000 * seconds, "note": note}
+    ms = 1000 * attempt(_BUDGETS[0], 0)[1]
+    for seed, (steps, note) in enumerate(needed):
+        yield {"work": f"Training to Dice 0.80, CHASE_DB1, seed {seed}", "who": who, "ms": ms * steps, "note": note}
 
 
 def folded(data: Path) -> Rows:
@@ -50,7 +57,7 @@ def folded(data: Path) -> Rows:
         with tempfile.TemporaryDirectory() as folder:
             rsnet.train("vessels/fast", data / "CHASE_DB1", folder, changes)
             log = [json.loads(line) for line in Workdir(folder).metrics.read_text().splitlines()]
-        return log[-1]["val/dice"], np.mean([row["seconds"] for row in log[1:]]) * steps / _LOG_EVERY
+        return log[-1]["val/dice"], np.mean([row["seconds"] for row in log[1:]]) / _LOG_EVERY
 
     return _climb("rsnet vessels/fast", attempt)
 
@@ -87,6 +94,6 @@ def paper(data: Path, mode: str) -> Rows:
             started = time.perf_counter()
             step(image.permute(0, 3, 1, 2), label[..., 0], valid[..., 0]).item()
             seconds.append(time.perf_counter() - started)
-        return dice(net, split.val, inputs.contrast), np.mean(seconds[_LOG_EVERY:]) * steps
+        return dice(net, split.val, inputs.contrast), np.mean(seconds[_LOG_EVERY:])
 
     return _climb(f"PyTorch {mode}, paper's UNet", attempt)
