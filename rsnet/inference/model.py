@@ -1,7 +1,9 @@
 """A trained segmenter: the one prediction path for validation, test, the command line and Python."""
 
+import collections
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -26,6 +28,7 @@ from rsnet.runtime import files
 T = TypeVar("T")
 Images = ArrayLike | Sequence[ArrayLike]
 _WAITING_BATCHES = 4  # Photos of rare sizes wait for company only until this many batches' worth have gathered.
+_AHEAD_PHOTOS, _AHEAD_PIXELS = 32, 2**24  # How far ahead the sizes of photos are known when a canvas is chosen.
 
 
 def compute_dtype(precision: str) -> str:
@@ -33,14 +36,16 @@ def compute_dtype(precision: str) -> str:
     return precision if precision != "auto" else "bfloat16" if parallel.has_bfloat16() else "float32"
 
 
-class _Picture(NamedTuple):
+@dataclasses.dataclass
+class _Picture:
     """The part of a frame that goes through the network, at one scale."""
 
     upload: preprocessing.Upload
     corner: Size  # Of its first pixel in the frame.
     working: Size
     is_coarse: bool  # Whether only its wide findings count.
-    results: list[tiled.TileResult]
+    grid: tiled.Grid
+    results: list[tiled.TileResult] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass
@@ -184,14 +189,16 @@ class Model:
 
     def _batches(self, jobs: Iterable[_Job[T]]) -> Iterator[_Batch[T]]:
         """Cuts photos into tiles, and gathers those of equal shape."""
-        waiting: dict[Size, list[tuple[_Job[T], _Picture, tiled.Tile]]] = {}
+        waiting: dict[tuple[Size, bool], list[tuple[_Job[T], _Picture, tiled.Tile]]] = {}
         contrast = self.spec.preprocessing.contrast
-        for job in jobs:
+        for job, coming in _looking_ahead(jobs):
             if not job.pictures:
                 yield _Batch([], [job])
-            cuts = ((own, tiled.cut(own.upload, contrast, tiled.grid_for(own.working))) for own in job.pictures)
+            for own in job.pictures:
+                own.grid = self._runner.with_canvas(own.grid, coming)
+            cuts = ((own, tiled.cut(own.upload, contrast, own.grid)) for own in job.pictures)
             for picture, tile in ((own, tile) for own, parts in cuts for tile in parts):
-                shape, size = tile.inside.shape, tiled.batch_size(tile)
+                shape, size = (tile.inside.shape, tile.size is None), tiled.batch_size(tile)
                 waiting.setdefault(shape, []).append((job, picture, tile))
                 if len(waiting[shape]) == size:
                     yield _Batch(waiting.pop(shape))
@@ -216,7 +223,7 @@ class Model:
             size = preprocessing.scale_size(working, (factor, factor))
             taps = preprocessing.taps_between(upload.size, size)
             level = upload if factor == 1 else upload._replace(resizes=[taps] if taps else [], to_working=taps)
-            pictures.append(_Picture(level, corner, size, number > 0, []))
+            pictures.append(_Picture(level, corner, size, number > 0, tiled.grid_for(size)))
         return _Job(tag, frame, pictures)
 
     def levels(self, photo: images.Photo) -> list[float]:
@@ -239,7 +246,7 @@ class Model:
         """Gives the photos that a batch's results complete."""
         for (job, picture, _), result in zip(batch.tiles, results, strict=True):
             picture.results.append(result)
-            if all(len(own.results) == len(tiled.grid_for(own.working).windows) for own in job.pictures):
+            if all(len(own.results) == len(own.grid.windows) for own in job.pictures):
                 padded = functools.reduce(jnp.maximum, map(self._join, job.pictures))
                 for own in job.pictures:
                     own.results.clear()  # This frees the device's copies now.
@@ -247,7 +254,24 @@ class Model:
                 yield job.tag, padded if is_placed else tiled.place(padded, picture.corner, job.frame)
 
     def _join(self, picture: _Picture) -> Padded:
-        (pixels, size, region, *_), _, working, is_coarse, results = picture
+        pixels, size, region, *_ = picture.upload
         make_taps = preprocessing.GROW_BACK_TAPS[self.spec.preprocessing.grow_back]
-        grid, to_native = tiled.grid_for(working), preprocessing.taps_between(working, size, make_taps)
-        return tiled.join(results, self._runner.passes, grid, to_native, region, size, np.shape(pixels)[:2], is_coarse)
+        to_native, shape = preprocessing.taps_between(picture.working, size, make_taps), np.shape(pixels)[:2]
+        passes = self._runner.passes
+        return tiled.join(picture.results, passes, picture.grid, to_native, region, size, shape, picture.is_coarse)
+
+
+def _looking_ahead(jobs: Iterable[_Job[T]]) -> Iterator[tuple[_Job[T], list[Size]]]:
+    """Each job, with the shapes of its own tiles and of those of the next few jobs."""
+    ahead: collections.deque[tuple[_Job[T], list[Size]]] = collections.deque()
+
+    def take() -> tuple[_Job[T], list[Size]]:
+        coming = [shape for _, shapes in ahead for shape in shapes]
+        return ahead.popleft()[0], coming
+
+    for job in jobs:
+        ahead.append((job, [own.grid.tile_shape for own in job.pictures for _ in own.grid.windows]))
+        while len(ahead) > _AHEAD_PHOTOS or sum(math.prod(own.frame) for own, _ in ahead) > _AHEAD_PIXELS:
+            yield take()
+    while ahead:
+        yield take()

@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PyTree, UInt, UInt8
+from jaxtyping import Array, Bool, Float, Int, PyTree, UInt, UInt8
 
 from rsnet import parallel
 from rsnet.inference import pyramid
+from rsnet.inference.canvases import Canvases
 from rsnet.models import Architecture
 from rsnet.ops import resizing, tiles
 from rsnet.ops.fusion import stored
@@ -41,6 +42,7 @@ class Tile(NamedTuple):
     pixels: UInt[Array, "*batch h w channels"]
     inside: Bool[Array, "*batch h w"]
     statistics: Statistics
+    size: Int[Array, "*batch 2"] | None = None  # Its own height and width, if it has been padded to a larger canvas.
 
 
 class Grid(NamedTuple):
@@ -48,6 +50,12 @@ class Grid(NamedTuple):
 
     shape: Size
     limit: int
+    canvas: Size | None = None  # The shape that each tile is padded to, if any.
+
+    @property
+    def tile_shape(self) -> Size:
+        down, across = self.axes
+        return down.weights.shape[1], across.weights.shape[1]
 
     @property
     def axes(self) -> list[tiles.Tiling]:
@@ -70,7 +78,17 @@ def cut(photo: Upload, contrast: str, grid: Grid) -> list[Tile]:
     pixels, inside, statistics = preprocessing.prepare(photo, contrast)
     if contrast == "local":  # It has no use for the photo's statistics, which the compiler then leaves out.
         statistics = jnp.zeros_like(statistics)
-    return [Tile(pixels[window], inside[window], statistics) for window in grid.windows]
+    if grid.canvas is None:
+        return [Tile(pixels[window], inside[window], statistics) for window in grid.windows]
+    margins, size = _margins(grid.tile_shape, grid.canvas), jnp.array(grid.tile_shape)
+    return [
+        Tile(jnp.pad(pixels[window], [*margins, (0, 0)]), jnp.pad(inside[window], margins), statistics, size)
+        for window in grid.windows
+    ]
+
+
+def _margins(shape: Sequence[int], larger: Size) -> list[tuple[int, int]]:
+    return [(0, outer - inner) for outer, inner in zip(larger, shape, strict=True)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,20 +108,22 @@ class Network:
             images = stored(lambda part: self._standardise(*jax.tree.map(lambda x: x[0], part))[None], batch)
         else:
             images = stored(jax.vmap(self._standardise), tile, flips)
-        logits = self.architecture.logits(variables, images)
-        return jax.nn.sigmoid(logits if flips is None else jax.vmap(_flip)(logits, flips))
+        logits = self.architecture.logits(variables, images, sizes=tile.size)
+        return jax.nn.sigmoid(logits if flips is None else jax.vmap(_flip)(logits, flips, tile.size))
 
     def _standardise(self, tile: Tile, flip: Bool[Array, " 2"] | None) -> Float[Array, "h w channels"]:
-        pixels, inside = (part if flip is None else _flip(part, flip) for part in tile[:2])
+        pixels, inside = (part if flip is None else _flip(part, flip, tile.size) for part in tile[:2])
         levels = preprocessing.to_levels(pixels, 8 * pixels.itemsize)
         region = inside[..., None].astype(jnp.float32)
         return preprocessing.standardise(levels, region, tile.statistics, self.contrast).astype(self.dtype)
 
 
-def _flip(tile: Array, flip: Bool[Array, " 2"]) -> Array:
-    """The flip is data, so that one compiled network serves all four."""
-    tile = jnp.where(flip[0], tile[::-1], tile)
-    return jnp.where(flip[1], tile[:, ::-1], tile)
+def _flip(tile: Array, flip: Bool[Array, " 2"], size: Int[Array, " 2"] | None) -> Array:
+    """The flip is data, so that one compiled network serves all four. On a canvas, the tile stays at the top left."""
+    for axis in (0, 1):
+        flipped = jnp.flip(tile, axis)
+        tile = jnp.where(flip[axis], flipped if size is None else jnp.roll(flipped, size[axis], axis), tile)
+    return tile
 
 
 def batch_size(tile: Tile) -> int:
@@ -123,6 +143,13 @@ class Runner:
     def __init__(self, network: Network, members: Sequence[PyTree], flips: bool) -> None:
         self._network, self._members, self._flips = network, members, FLIPS if flips else (None,)
         self._placed: dict[bool, Sequence[PyTree]] = {}
+        self._canvases = Canvases(self.passes)
+
+    def with_canvas(self, grid: Grid, coming: Sequence[Size]) -> Grid:
+        """The grid, with a canvas if its tiles' shape is rare. `coming` has its own tiles' shapes and the next ones."""
+        if not self._network.architecture.is_built_in:  # A user's network may read neighbours in unknown ways.
+            return grid
+        return grid._replace(canvas=self._canvases.choose(grid.tile_shape, len(grid.windows), coming))
 
     @property
     def passes(self) -> int:
@@ -192,6 +219,7 @@ def join(
     wide_only: bool = False,
 ) -> Padded:
     """Blends the tiles' sums over `passes`, grows them back to the photo's size, and clears all outside its region."""
+    results = [result[: grid.tile_shape[0], : grid.tile_shape[1]] for result in results]
     total = results[0]
     if len(results) > 1:
         total = jnp.zeros((*grid.shape, total.shape[2]))
@@ -207,7 +235,7 @@ def join(
 @executables.jit("shape")
 def place(probabilities: Padded, corner: Size, shape: Size) -> Padded:
     """Puts a picture's probabilities into a larger frame of zeros, with their first pixel at `corner`."""
-    margins = [(0, outer - inner) for outer, inner in zip(shape, probabilities.shape[1:], strict=True)]
+    margins = _margins(probabilities.shape[1:], shape)
     return jnp.roll(jnp.pad(probabilities, [(0, 0), *margins]), corner, axis=(1, 2))
 
 

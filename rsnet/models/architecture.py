@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from rsnet import ops, parallel
 from rsnet.errors import RsnetError, unknown
@@ -151,19 +151,26 @@ class Architecture:
 
         return weights.shapes(self.build(), self._example(), train=True)
 
-    def logits(self, variables: PyTree, images: Images, fused: bool = True) -> Logits:
+    def logits(
+        self, variables: PyTree, images: Images, fused: bool = True, sizes: Int[Array, "b 2"] | None = None
+    ) -> Logits:
         """The prediction, in evaluation mode and in float32.
 
         Args:
             variables: The network's parameters and other collections.
             images: Standardised images of any height and width.
             fused: Whether faster kernels may stand in for the layers. They allow `jax.grad`, but not `jax.jvp`.
+            sizes: For a built-in network, the height and width of the part at each image's top left that it is to
+                take as the whole image. The rest must be zero.
         """
+        from rsnet.models.extent import confined
+
         height, width = images.shape[1:3]
         # This rounds up in a form that JAX can follow for the symbolic sizes of an export.
         below, right = (self.stride * -(-side // self.stride) - side for side in (height, width))
         padded = jnp.pad(images, ((0, 0), (0, below), (0, right), (0, 0)))
-        logits = self._apply(self.build(), variables, padded, fused, train=False)
+        with confined(None if sizes is None else self.stride * -(-sizes // self.stride), padded.shape[1]):
+            logits = self._apply(self.build(), variables, padded, fused, train=False)
         return self._finish(logits, padded.shape)[:, :height, :width]
 
     def training_logits(

@@ -1,5 +1,6 @@
 """Shapes that bound the number of compilations, and overlapping tiles for large images."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -43,6 +44,7 @@ class Tiling(NamedTuple):
     weights: Float[np.ndarray, "tiles size"]
 
 
+@functools.lru_cache(maxsize=64)
 def plan_tiles(length: int, limit: int, overlap: int = QUANTUM) -> Tiling:
     """Covers `length`, a multiple of 128, with the fewest tiles of at most `limit` that overlap by `overlap`.
 
