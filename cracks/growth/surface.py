@@ -50,7 +50,7 @@ def find_surface(
 
     near = distance_to(per_cell(crack) > 0, 2) <= 1.5
     beside = bits.pack(near & (weight > CELL**2 / 4))
-    sites = tips.pick(beside, ((jnp.arange(_SAMPLES) + 0.5) * tips.count(beside) / _SAMPLES).astype(int))
+    sites = tips.pick(beside, ((jnp.arange(_SAMPLES) + 0.5) * bits.count(beside) / _SAMPLES).astype(int))
     samples = looks[:, *sites.points.T]
     gaps = sum((look - sample[:, None, None]) ** 2 for look, sample in zip(looks, samples, strict=True))
     is_alike = jnp.less(gaps, 1).sum(axis=0) >= _MATCHES

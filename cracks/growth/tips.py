@@ -66,10 +66,6 @@ def pick(words: Words, ranks: Int[Array, " n"]) -> Sites:
     return Sites(jnp.stack([32 * word + jnp.minimum(bit, 31), columns], axis=1), ranks < totals[-1])
 
 
-def count(words: Words) -> Int[Array, ""]:
-    return lax.population_count(words).sum(dtype=jnp.int32)
-
-
 def is_set(words: Words, rows: Int[Array, "*shape"], columns: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
     """Pixels outside the image are not set."""
     return ((_word_at(words, rows >> 5, columns) >> (rows & 31).astype(jnp.uint32)) & 1).astype(bool)

@@ -47,12 +47,12 @@ def walk(
     crack = bits.pack(mask)
     raw = thin_words(crack)
     skeleton = tips.prune(raw)
-    skeleton = jnp.where(tips.count(skeleton) > 0, skeleton, raw)  # A crack no longer than a spur still grows.
+    skeleton = jnp.where(bits.count(skeleton) > 0, skeleton, raw)  # A crack no longer than a spur still grows.
     ends = tips.ends(skeleton)
     # Evenly spaced ranks pick distinct tips, and all of them if there is room.
-    spacing = jnp.maximum(tips.count(ends) / TIPS, 1)
+    spacing = jnp.maximum(bits.count(ends) / TIPS, 1)
     free = tips.pick(ends, ((jnp.arange(TIPS) + 0.999 * jax.random.uniform(tip_key)) * spacing).astype(int))
-    sides = tips.pick(skeleton, jax.random.randint(side_key, (BRANCHES,), 0, tips.count(skeleton)))
+    sides = tips.pick(skeleton, jax.random.randint(side_key, (BRANCHES,), 0, bits.count(skeleton)))
     starts, is_real = (jnp.concatenate(parts) for parts in zip(free, sides, strict=True))
     is_branch = jnp.arange(TIPS + BRANCHES) >= TIPS
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
 from rsnet import ops
 from rsnet.data.masks import Mask
 from rsnet.errors import RsnetError, unknown
-from rsnet.ops import tiles
+from rsnet.ops import bits, tiles
+from rsnet.ops.skeleton import thin_words
 from rsnet.ops.widths import DEFINITIONS
 from rsnet.pipeline.preprocessing import upload_region
 from rsnet.runtime import executables
@@ -31,6 +32,7 @@ _MAX_REACH = 100
 # Matches that were not counted are NaN, which stays NaN in every sum.
 Matches = Float[np.ndarray, "2 2"]
 NOT_COUNTED: Matches = np.full((2, 2), np.nan)
+_Pair = UInt32[Array, "2 rows w"]  # The label and the prediction, with a bit for each pixel.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,15 +131,15 @@ def _matches(
 ) -> Int[Array, "3 2 2"]:
     """The last three fields of `Counts`."""
     masks = jnp.stack([label, prediction >= threshold]) & scored
-    lines = jax.vmap(ops.skeletonize)(masks)
+    words = jax.vmap(bits.pack)(masks)
+    lines = jax.vmap(thin_words)(words)
 
-    def matched(own: Bool[Array, "2 h w"], other: Bool[Array, "2 h w"]) -> Int[Array, "2 2"]:
+    def matched(own: _Pair, other: _Pair) -> Int[Array, "2 2"]:
         # Reversing `other` sets the label against the prediction, and the prediction against the label.
-        return jnp.stack([(own & other[::-1]).sum(axis=(1, 2)), own.sum(axis=(1, 2))], axis=1)
+        return jnp.stack([jax.vmap(bits.count)(some) for some in (own & other[::-1], own)], axis=1)
 
-    def within(targets: Bool[Array, "2 h w"], distance: float) -> Bool[Array, "2 h w"]:
-        squared = jax.vmap(functools.partial(ops.bounded_squared_distance, reach=math.floor(distance)))(targets)
-        return squared <= math.floor(distance**2)
+    def within(targets: _Pair, distance: float) -> _Pair:
+        return jax.vmap(functools.partial(bits.within, squared_distance=math.floor(distance**2)))(targets)
 
-    near_masks, near_lines = within(masks, tolerance), within(lines, CENTRELINE_TOLERANCE)
-    return jnp.stack([matched(lines, masks), matched(masks, near_masks), matched(lines, near_lines)])
+    near_masks, near_lines = within(words, tolerance), within(lines, CENTRELINE_TOLERANCE)
+    return jnp.stack([matched(lines, words), matched(words, near_masks), matched(lines, near_lines)])

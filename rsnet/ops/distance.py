@@ -3,11 +3,14 @@
 d²(y, x) = min over i, j of (i² + j²) where (y + i, x + j) is a target, so one pass per axis is enough.
 """
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped, UInt
 
+from rsnet.ops.fusion import stored
 from rsnet.runtime import executables
 
 _MAX_SIDE = 32_000  # Two squared sides must add up within int32.
@@ -72,15 +75,21 @@ def bounded_squared_distance(targets: Bool[ArrayLike, "h w"], reach: int) -> UIn
     """
     cap = (reach + 1) ** 2
     dtype = np.min_scalar_type(cap + reach**2)
-    squared = jnp.where(targets, dtype.type(0), dtype.type(cap))
-    for axis in (0, 1):
-        length = squared.shape[axis]
-        margins = [(reach, reach) if other == axis else (0, 0) for other in (0, 1)]
-        # The barrier stops XLA from recomputing the previous pass once per offset.
-        padded = lax.optimization_barrier(jnp.pad(squared, margins, constant_values=cap))
+
+    def along(axis: int, padded: Array) -> Array:
+        length = padded.shape[axis] - 2 * reach
         shifted = [lax.slice_in_dim(padded, start, start + length, axis=axis) for start in range(2 * reach + 1)]
         squared = shifted[reach]
         for offset in range(1, reach + 1):
             nearer = jnp.minimum(shifted[reach - offset], shifted[reach + offset])
             squared = jnp.minimum(squared, nearer + dtype.type(offset * offset))
+        return squared
+
+    def pad(targets: Array) -> Array:
+        return jnp.pad(jnp.where(targets, dtype.type(0), dtype.type(cap)), reach, constant_values=cap)
+
+    # Each step is stored. XLA would otherwise redo it for every offset of the next, and a CPU would not vectorise it.
+    squared = stored(pad, targets)
+    for axis in (0, 1):
+        squared = stored(functools.partial(along, axis), squared)
     return squared

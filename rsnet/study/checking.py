@@ -124,7 +124,7 @@ def _widths(dataset: Dataset, training: list[int]) -> dict[str, Any]:
     sampled = _spread_out([i for i in training if dataset.facts[i].label_pixels] or training, _SAMPLED_IMAGES)
     mean_area = np.mean([dataset.facts[index].height * dataset.facts[index].width for index in sampled])
     sampled = _spread_out(sampled, max(int(_SAMPLED_PIXELS / mean_area), 1))
-    lines = [trace(dataset[index].label) for index in sampled]
+    lines = files.map_all(lambda index: trace(dataset[index].label), sampled)
     lengths = np.sum([np.histogram(line.widths, _WIDTH_EDGES, weights=line.lengths)[0] for line in lines], axis=0)
     rows = ceiling.ceiling(dataset, sampled)
     scale, fold = suggest_scale_and_fold(dataset, training)

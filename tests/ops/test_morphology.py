@@ -7,6 +7,7 @@ from scipy import ndimage
 from skimage.morphology import thin
 
 from rsnet import ops
+from rsnet.ops import bits
 
 CASES = {
     "distance": (ops.distance_transform, reference_distance),
@@ -50,3 +51,10 @@ def test_connected_to_keeps_the_seeded_pieces(mask):
     seeds = blobs(1, mask.shape, 0, 0.01)
     pieces, _ = ndimage.label(mask, np.ones((3, 3)))
     np.testing.assert_array_equal(ops.connected_to(seeds, mask), mask & np.isin(pieces, pieces[seeds]))
+
+
+@pytest.mark.parametrize("squared", [0, 2, 6, 1225])
+def test_packed_pixels_within_a_distance(squared):
+    mask = np.random.default_rng(squared).random((70, 130)) < 0.001
+    near = jax.jit(lambda mask: bits.unpack(bits.within(bits.pack(mask), squared), len(mask)))(mask)
+    np.testing.assert_array_equal(near, np.rint(ndimage.distance_transform_edt(~mask) ** 2) <= squared)
