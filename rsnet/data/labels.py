@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from jaxtyping import ArrayLike
+import numpy as np
+from jaxtyping import ArrayLike, Shaped
 
 from rsnet.data import formats, images
 from rsnet.data.images import Decoded
@@ -83,7 +84,21 @@ def read_one(decoded: Decoded, name: object, options: DataOptions, option: str =
 def read_array(array: ArrayLike, options: DataOptions = DEFAULT_OPTIONS, name: str = "label") -> Labels:
     """Reads a caller's label. Unless the options say otherwise, the higher of two values is the foreground."""
     decoded = images.from_array(array, name)
+    is_channels_first = decoded.pixels.ndim == 3 and np.shape(array)[:2] != decoded.pixels.shape[:2]
+    if is_channels_first and not (options.foreground or options.classes or _is_one_picture(decoded.pixels)):
+        raise RsnetError(
+            f"{name}: the shape {np.shape(array)} holds several masks; pass one at a time, or name its classes"
+        )
     return read_one(decoded, name, for_arrays(decoded, options), option="")
+
+
+def _is_one_picture(pixels: Shaped[np.ndarray, "h w channels"]) -> bool:
+    """Whether the channels are those of a picture in two colours, and not a batch of masks.
+
+    In a picture, every channel is either flat or has the same outline. Transparency may stand for one of the colours.
+    """
+    outlines = [plane != plane[0, 0] for plane in np.moveaxis(pixels, 2, 0) if np.ptp(plane.astype(np.float32))]
+    return all(np.array_equal(outline, outlines[0]) for outline in outlines[1:])
 
 
 def for_arrays(example: images.Decoded, options: DataOptions) -> DataOptions:

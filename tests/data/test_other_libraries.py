@@ -63,3 +63,17 @@ def test_a_shuffled_table_keeps_its_pairs(vessels):
         dataset = Dataset(data)
         np.testing.assert_equal([(dataset[row].photo, dataset[row].label) for row in range(3)], expected)
     assert [sample.split for sample in Dataset(table).samples] == [None, "test", None]
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+@pytest.mark.parametrize("white", [True, np.uint8(1), np.uint8(255), 0.9])
+def test_a_batch_of_masks_is_not_taken_as_one_picture(count, white):
+    batch = np.stack([np.roll(MASK, 9 * number, 0) for number in range(count)]) * white
+    for call in (lambda: rsnet.score(batch, MASK), lambda: rsnet.score(MASK, batch), lambda: rsnet.measure(batch)):
+        with pytest.raises(rsnet.RsnetError, match="holds several masks"):
+            call()
+
+
+@pytest.mark.parametrize("colour", [(255,), (255, 255, 255), (255, 0, 0), (255, 0, 0, 255)])
+def test_a_mask_with_its_channels_first(colour):
+    assert rsnet.score(np.uint8(colour)[:, None, None] * SHIFTED, MASK) == rsnet.score(SHIFTED, MASK)
