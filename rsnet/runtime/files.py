@@ -47,13 +47,13 @@ class Source(Protocol):
     def read_bytes(self) -> bytes: ...
 
 
-def to_path(*parts: PathLike) -> epath.Path:
-    """A path on a disk or in a bucket. Any other address is refused."""
+def to_path(path: PathLike, *parts: PathLike) -> epath.Path:
+    """A path on a disk or in a bucket, in which a leading `~/` is the home folder. Any other address is refused."""
     try:
-        return epath.Path(*parts)
+        return epath.Path(os.path.expanduser(path) if os.fspath(path)[:2] in ("~", "~/") else path, *parts)
     except KeyError as error:
         raise RsnetError(
-            f"{parts[0]}: rsnet reads paths and buckets, not {error.args[0]} addresses; give the path of a local copy"
+            f"{path}: rsnet reads paths and buckets, not {error.args[0]} addresses; give the path of a local copy"
         ) from error
 
 
@@ -64,7 +64,7 @@ def is_remote(path: PathLike) -> bool:
 
 def absolute(path: PathLike) -> epath.Path:
     """The path without links or relative parts. One in a bucket stays as it is: `resolve` would make it local."""
-    return to_path(path if is_remote(path) else os.path.realpath(path))
+    return to_path(path if is_remote(path) else os.path.realpath(to_path(path)))
 
 
 def cache_folder(name: str) -> epath.Path:

@@ -17,7 +17,7 @@ import numpy as np
 from ml_collections import ConfigDict, FieldReference
 
 from rsnet.errors import RsnetError, unknown
-from rsnet.runtime import plugins
+from rsnet.runtime import files, plugins
 
 ConfigSource: TypeAlias = str | pathlib.Path | ConfigDict
 Rule = tuple[Callable[[Any], bool], str]
@@ -110,7 +110,7 @@ def parse(source: ConfigSource) -> ConfigDict:
         return source
     name = str(source)
     is_shipped = name in ("base", "study", *shipped_names())
-    path = _shipped_folder() / f"{name}.py" if is_shipped else pathlib.Path(name)
+    path = _shipped_folder() / f"{name}.py" if is_shipped else pathlib.Path(files.to_path(name))
     if not path.is_file():
         raise unknown("config or file", name, shipped_names())
     if not is_shipped:

@@ -76,6 +76,7 @@ def test_a_tilde_that_the_shell_left_is_the_home_folder(cli, vessels, tmp_path, 
     monkeypatch.chdir(tmp_path)
     status, out, _ = cli("score", "~/masks/*.png", "~/masks", "--fov=~/masks", "--json")
     assert status == 0 and json.loads(out)["images"] == 10
+    assert rsnet.score_files("~/masks/*.png", "~/masks", fov="~/masks")["images"] == rsnet.check("~")["images"]
 
 
 def test_numpys_numbers_can_be_settings_that_are_stored(vessels, tmp_path):
