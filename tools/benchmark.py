@@ -33,11 +33,13 @@ _OUT_OF_TIME = 3
 _running: set[int] = set()  # The workers' process groups, which a terminal's Ctrl-C does not reach.
 
 
-def plan(on_gpu: bool) -> dict[str, list[Worker]]:
+def plan(on_gpu: bool, has_bfloat16: bool = True) -> dict[str, list[Worker]]:
     """The workers of each group of rows."""
     shapes = [(4, 512, 512), (32, 512, 512), (1, 2336, 3504)] if on_gpu else [(4, 256, 256)]
-    fastest = "channels_last+bf16+compile+graph" if on_gpu else "channels_last+bf16"
-    modes = [fastest, f"{fastest}+max-autotune"] if on_gpu else ["channels_last", fastest]
+    # A CPU without instructions for bfloat16 is many times slower in it.
+    on_cpu = ["channels_last", "channels_last+bf16"] if has_bfloat16 else ["channels_last"]
+    fastest = "channels_last+bf16+compile+graph" if on_gpu else on_cpu[-1]
+    modes = [fastest, f"{fastest}+max-autotune"] if on_gpu else on_cpu
     sweep = (1000, 32) if on_gpu else (150, 4)  # Steps and batch.
     train: list[Worker] = []
     for shape in shapes:
@@ -168,10 +170,14 @@ def table(rows: list[Row]) -> str:
 
 def describe_machine() -> Row:
     """The device and the libraries' versions. Another process asks JAX, so that this one holds no GPU memory."""
-    probe = "import jax; print(jax.default_backend(), jax.devices()[0].device_kind)"
-    backend, device = subprocess.check_output([sys.executable, "-c", probe], text=True).strip().split(" ", 1)
+    probe = (
+        "import jax, torch; "
+        "print(torch.cpu._is_avx512_bf16_supported(), jax.default_backend(), jax.devices()[0].device_kind)"
+    )
+    bfloat16, backend, device = subprocess.check_output([sys.executable, "-c", probe], text=True).strip().split(" ", 2)
+    host = {"cores": os.cpu_count(), "machine": platform.machine(), "cpu_bfloat16": bfloat16 == "True"}
     versions = {name: metadata.version(name) for name in ("rsnet", "jax", "torch")}
-    return {"backend": backend, "device": device, "cores": os.cpu_count(), "machine": platform.machine(), **versions}
+    return {"backend": backend, "device": device, **host, **versions}
 
 
 def main() -> int:
@@ -187,7 +193,7 @@ def main() -> int:
         work(json.loads(args.worker), args.data, args.out)
         return 0
     machine, saved = describe_machine(), args.out / "benchmark.json"
-    groups = plan(machine["backend"] == "gpu")
+    groups = plan(machine["backend"] == "gpu", machine["cpu_bfloat16"])
     names = args.only.split(",") if args.only else list(groups)
     if unknown := [name for name in names if name not in groups]:
         parser.error(f"--only takes some of {','.join(groups)}, not {unknown[0]}")

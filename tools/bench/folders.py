@@ -86,6 +86,10 @@ def compare(data: Path, name: str) -> Rows:
         if command.peer:
             script = str(Path(__file__).with_name("peer_commands.py"))
             contenders[command.peer] = functools.partial(shell, [script, name, "{set}", "{out}"])
+            if name in ("measure", "check"):
+                contenders[f"{command.peer}, in full"] = functools.partial(
+                    shell, [script, name, "{set}", "{out}", "full"]
+                )
         folders = {count: Path(scratch, str(count)) for count in (command.count, 10 * command.count)}
         for count, folder in folders.items():
             _copy_set(data, folder, count, with_predictions=name == "score")

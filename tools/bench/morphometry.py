@@ -17,14 +17,18 @@ LABEL = "HRF/manual1/01_h.tif"
 PEER = "scikit-image, skan"
 
 
-def with_skan(mask: np.ndarray) -> Any:
-    """A table of segments with their lengths and mean widths, which is less than rsnet gives."""
-    import skan
+def widths_on_skeleton(mask: np.ndarray) -> np.ndarray:
     from scipy import ndimage
     from skimage import morphology
 
-    widths = 2 * ndimage.distance_transform_edt(mask) * morphology.skeletonize(mask)
-    return skan.summarize(skan.Skeleton(widths), separator="_")
+    return 2 * ndimage.distance_transform_edt(mask) * morphology.skeletonize(mask)
+
+
+def with_skan(mask: np.ndarray) -> Any:
+    """A table of segments with their lengths and mean widths, which is less than rsnet gives."""
+    import skan
+
+    return skan.summarize(skan.Skeleton(widths_on_skeleton(mask)), separator="_")
 
 
 def best_ms(work: Callable[[], Any], rounds: int = 3) -> float:
