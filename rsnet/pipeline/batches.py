@@ -5,6 +5,7 @@ reads the part of the image that it needs from the cache on disk, and the device
 Only a set that is larger than the cache gives other batches: each step then draws from a window that slides over it.
 """
 
+import contextlib
 import itertools
 import math
 from collections.abc import Generator, Iterator, Sequence
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import grain
 import jax
 import numpy as np
+from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from rsnet import parallel
@@ -26,7 +28,9 @@ from rsnet.pipeline.sampling import Pool
 from rsnet.runtime import files
 
 _PLANNED_STEPS = 64  # The crops of this many steps are chosen in one call.
-_FIRST_CANDIDATES = 8  # The centre is usually among these, and then the other candidates need not be read.
+# A crop's candidates for its centre are read in these parts. It is usually among the first, which spares the others.
+_CANDIDATE_PARTS = (0, 4, 16, 64, augment.CANDIDATE_CENTRES)
+_OPEN_IMAGES = 8  # For each thread. The system limits the number of open files.
 
 
 class CropSpec(NamedTuple):
@@ -89,9 +93,11 @@ class Pipeline:
             yield sampling.sample(pools, slots, editor, self._config.seed, step, count, self._recipe, self._spec.dtype)
             step += count
 
-    def _statistics(self, image: Stored) -> np.ndarray:
-        mean, unit = image.statistics
-        return np.stack([mean, np.full_like(unit, self._spec.deviation) if self._spec.deviation else unit])
+    def _statistics(self, stored: list[np.ndarray]) -> Float[np.ndarray, "images 2 channels"]:
+        statistics = np.stack(stored)
+        if self._spec.deviation:
+            statistics[:, 1] = self._spec.deviation
+        return statistics
 
     def _load_all(self) -> Pool:
         images = self._images
@@ -99,11 +105,11 @@ class Pipeline:
         words = aligned_empty((int(ends[-1]),), np.uint32)
 
         def load(number: int) -> np.ndarray:
-            image = images[number]
-            words[ends[number] - image.strips.size : ends[number]] = image.strips.ravel()
-            return self._statistics(image)
+            with images.open(number) as image:
+                image.read_into(words[ends[number] - images.lengths[number] : ends[number]])
+                return image.statistics
 
-        statistics = np.stack(files.map_all(load, range(len(images))))
+        statistics = self._statistics(files.map_all(load, range(len(images))))
         starts, sizes = ((ends - images.lengths) // images.layout.words).astype(np.int32), images.sizes.astype(np.int32)
         return parallel.replicate(Pool(words, starts, sizes[:, 0], sizes, statistics))  # type: ignore[arg-type]
 
@@ -150,25 +156,34 @@ class Pipeline:
         return order, choices, max(train.batch / max(crops_per_load, 1), len(images) / train.steps)
 
     def _load_step(self, patch: tuple[int, ...], numbers: np.ndarray, points: np.ndarray, draws: np.ndarray) -> Pool:
-        words, entries = aligned_empty((len(numbers), *patch), np.uint32), []
-        for slot, (number, candidates, draw) in enumerate(zip(numbers.tolist(), points, draws, strict=True)):
-            image, size = self._images[number], self._images.sizes[number]
-            centre = self._choose_centre(image, size, candidates, draw)
-            top, left = (max(int(middle) - reach, 0) for middle, reach in zip(centre, self._recipe.reach, strict=True))
-            part = image.strips[left // STRIP :, top:][: patch[0], : patch[1]]
-            words[slot, : part.shape[0], : part.shape[1]] = part
-            first_strip = slot % self._slots.shape[1] * patch[0] - left // STRIP
-            start = (first_strip * patch[1] - top) * STRIP
-            entries.append((np.int32(start), np.int32(patch[1]), np.int32(size), self._statistics(image), centre))
-        columns = (
-            np.stack(column).reshape(*self._slots.shape, *column[0].shape) for column in zip(*entries, strict=True)
-        )
-        return parallel.shard(Pool(words.reshape(len(self._slots), -1), *columns))  # type: ignore[arg-type]
+        """Python's time for each crop limits the rate, so all but the reading is done for several crops at once."""
+        words, sizes = aligned_empty((len(numbers), *patch), np.uint32), self._images.sizes[numbers].astype(np.int32)
+        centres, corners, statistics = np.empty_like(points[:, 0]), np.empty_like(sizes), []
+        for first in range(0, len(numbers), _OPEN_IMAGES):
+            some = slice(first, first + _OPEN_IMAGES)
+            with contextlib.ExitStack() as cleanup:
+                images = [cleanup.enter_context(self._images.open(number)) for number in numbers[some].tolist()]
+                centres[some] = self._choose_centres(images, sizes[some], points[some], draws[some])
+                corners[some] = np.maximum(centres[some].astype(int) - self._recipe.reach, 0) // (1, STRIP)
+                for image, target, (top, strip) in zip(images, words[some], corners[some].tolist(), strict=True):
+                    image.read_patch(target, strip, top)
+                    statistics.append(image.statistics)
+        first_strips = np.arange(len(numbers), dtype=np.int32) % self._slots.shape[1] * patch[0] - corners[:, 1]
+        starts = (first_strips * patch[1] - corners[:, 0]) * STRIP
+        columns = starts, np.full_like(starts, patch[1]), sizes, self._statistics(statistics), centres
+        by_device = (column.reshape(*self._slots.shape, *column.shape[1:]) for column in columns)
+        return parallel.shard(Pool(words.reshape(len(self._slots), -1), *by_device))  # type: ignore[arg-type]
 
-    def _choose_centre(self, image: Stored, size: np.ndarray, candidates: np.ndarray, draw: np.ndarray) -> np.ndarray:
-        for points in (candidates[:_FIRST_CANDIDATES], candidates):
-            rows, columns = np.minimum(points.astype(int), size - 1).T
-            met, wishes = augment.merit(image.strips[columns // STRIP, rows, columns % STRIP], draw, self._recipe)
-            if met.max() == wishes:
+    def _choose_centres(
+        self, images: list[Stored], sizes: np.ndarray, points: np.ndarray, draws: np.ndarray
+    ) -> Float[np.ndarray, "crops 2"]:
+        """For each crop, the first of its best candidates, as the device would choose."""
+        merits, undecided = np.full(points.shape[:2], -1), np.arange(len(images))
+        for start, stop in itertools.pairwise(_CANDIDATE_PARTS):
+            pixels = np.minimum(points[undecided, start:stop].astype(int), sizes[undecided, None] - 1)
+            if not pixels.size:
                 break
-        return points[met.argmax()]
+            words = np.stack([images[crop].read_pixels(own) for crop, own in zip(undecided, pixels, strict=True)])
+            met, wishes = augment.merit(words, draws[undecided, None], self._recipe)
+            merits[undecided, start:stop], undecided = met, undecided[(met < wishes).all(axis=1)]
+        return points[np.arange(len(images)), merits.argmax(axis=1)]

@@ -6,19 +6,18 @@ contiguous runs of its file, however wide the image is. The file's name is a dig
 
 import contextlib
 import hashlib
+import io
 import logging
 import math
-import mmap
 import os
 import shutil
 import threading
 import time
 from collections.abc import Sequence
 from importlib import metadata
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, UInt32
+from jaxtyping import Float, Int, UInt32
 
 from rsnet.data.dataset import Dataset
 from rsnet.errors import RsnetError
@@ -34,9 +33,43 @@ _FORMAT = 1  # Raise this whenever the same example and settings would be stored
 _SPARE_BYTES = 2 * 10**9  # This much of the disk is left free, for checkpoints and for other programs.
 
 
-class Stored(NamedTuple):
-    strips: UInt32[np.ndarray, "strips h strip words"]
-    statistics: Float[np.ndarray, "2 channels"]
+class Stored:
+    """An open image, of which parts can be read. For small parts, mapping the file would cost more than reading it.
+
+    Attributes:
+        shape: (strips, height, STRIP, words).
+        statistics: (2, channels).
+    """
+
+    def __init__(self, file: io.BufferedIOBase, shape: tuple[int, int, int, int], channels: int) -> None:
+        self._file, self.shape = file, shape
+        self.statistics: Float[np.ndarray, "2 channels"] = np.zeros((2, channels), np.float32)
+        file.seek(WORD_BYTES * math.prod(shape))
+        if file.readinto(self.statistics.data) != self.statistics.nbytes:
+            self.statistics[:] = 0
+
+    def close(self) -> None:
+        self._file.close()
+
+    def read_into(self, target: np.ndarray, start: int = 0) -> None:
+        """Fills a contiguous array from this byte on."""
+        self._file.seek(start)
+        self._file.readinto(target.data)
+
+    def read_patch(self, target: UInt32[np.ndarray, "strips h strip words"], first_strip: int, top: int) -> None:
+        """Fills `target` with the strips from this one on, from this row down, as far as the image reaches."""
+        strips, height, _, words = self.shape
+        for part, strip in zip(target[:, : height - top], range(first_strip, strips), strict=False):
+            self.read_into(part, (strip * height + top) * STRIP * words * WORD_BYTES)
+
+    def read_pixels(self, points: Int[np.ndarray, "n 2"]) -> UInt32[np.ndarray, "n words"]:
+        """The words at these rows and columns."""
+        _, height, _, words = self.shape
+        size, parts = words * WORD_BYTES, []
+        for row, column in points.tolist():
+            self._file.seek(((column // STRIP * height + row) * STRIP + column % STRIP) * size)
+            parts.append(self._file.read(size))
+        return np.frombuffer(b"".join(parts), np.uint32).reshape(-1, words)
 
 
 class PreparedImages:
@@ -70,32 +103,35 @@ class PreparedImages:
     def __len__(self) -> int:
         return len(self._indices)
 
-    def __getitem__(self, number: int) -> Stored:
-        """An image, mapped from its file. Only the parts that are read take memory, and only while it is kept."""
+    def open(self, number: int) -> contextlib.closing[Stored]:
+        """Opens an image, for a `with` statement."""
+        height, width = self.sizes[number].tolist()
+        shape = math.ceil(width / STRIP), height, STRIP, self.layout.words
         with self._locks[number]:  # A second thread waits for the image, and does not prepare it as well.
-            content = self._read(number)
-            if content is None:
+            image = self._find(number, shape)
+            if image is None:
                 content = self._prepare(number)
                 self._write(self._paths[number], content)
-        words, statistics = content[: self.lengths[number]], content[self.lengths[number] :]
-        shape = -1, self.sizes[number, 0], STRIP, self.layout.words
-        return Stored(words.reshape(shape), statistics.view(np.float32).reshape(2, -1))
+                image = Stored(io.BytesIO(content.data), shape, self.layout.channels)
+        return contextlib.closing(image)
 
-    def _read(self, number: int) -> UInt32[np.ndarray, " words"] | None:
+    def _find(self, number: int, shape: tuple[int, int, int, int]) -> Stored | None:
         is_first_use = number not in self._paths
         if is_first_use:
             key = f"{self._recipe} {self._scaled[number]} {self._dataset.fingerprint(self._indices[number])}"
             self._paths[number] = os.path.join(self._folder, hashlib.sha256(key.encode()).hexdigest()[:32])
-        length = WORD_BYTES * int(self.lengths[number] + 2 * self.layout.channels)
-        try:
-            with open(self._paths[number], "rb", buffering=0) as file:
-                content = np.frombuffer(mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ), np.uint32)
-            if is_first_use:
+            with contextlib.suppress(OSError):
                 os.utime(self._paths[number])  # Trimming takes the files that have gone unused for longest.
-        except (OSError, ValueError):  # It is missing or too short.
+        try:
+            # Only a buffered file is sure to read all that is asked for. A small buffer keeps it from reading more.
+            image = Stored(io.BufferedReader(io.FileIO(self._paths[number]), 16), shape, self.layout.channels)
+        except OSError:
             return None
-        # The last word is a unit of contrast, which is zero only if a crash left the file unwritten.
-        return content if content[-1] else None
+        # The last word is a unit of contrast, which is zero only if the file is cut short or was left unwritten.
+        if image.statistics[-1, -1]:
+            return image
+        image.close()
+        return None
 
     def _prepare(self, number: int) -> UInt32[np.ndarray, " words"]:
         example, (height, width) = self._dataset[self._indices[number]], self.sizes[number]
