@@ -10,7 +10,6 @@ from rsnet.data.masks import Mask
 from rsnet.morphometry import graph as graphs
 from rsnet.morphometry import pixels
 from rsnet.morphometry.paths import Flags, Indices, Paths, Points, Values, norm, normal, resample, unit
-from rsnet.runtime import files
 
 BASES = ("mask", "photo", "upper bound")
 
@@ -138,7 +137,7 @@ def _tips(mask: Mask, bases: Points, outward: Points, radii: Values) -> Points:
     beyond = pixels.reach(mask, bases, outward, radii)
     # A straight ray drifts off the centre of a curved line, so it is centred again just before the end.
     probes, sideways = bases + np.maximum(beyond - radii, 0)[:, None] * outward, normal(outward)
-    left, right = (pixels.reach(mask, probes, side * sideways, radii) for side in (1, -1))
+    left, right = pixels.reach_both_ways(mask, probes, sideways, radii)
     # Half a pixel is no drift: the skeleton of a line of even width lies that far off its centre all along.
     drift = np.clip((left - right) / 2, -radii / 2, radii / 2) * (np.abs(left - right) > 1.1)
     return bases + beyond[:, None] * outward + drift[:, None] * sideways
@@ -152,7 +151,7 @@ def _widths(mask: Mask, segments: Paths, points: Points, radii: Values, is_clear
     is_measured[middles] = True
     tangents = _tangents(segments, points)
     starts, normals, own = points[is_measured], normal(tangents[is_measured]), radii[is_measured]
-    left, right = files.map_all(lambda side: pixels.reach(mask, starts, side * normals, own), (1, -1))
+    left, right = pixels.reach_both_ways(mask, starts, normals, own)
     chords = np.zeros(len(points))
     # At a bump, one half of the chord runs out into it instead of across the line.
     chords[is_measured] = np.clip(left + right, 0.5, 2 * np.minimum(left, right) + _OFF_CENTRE)

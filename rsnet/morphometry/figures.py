@@ -31,9 +31,12 @@ class Measured(NamedTuple):
 
 
 def tabulate(network: Network, zones: Zones | None = None) -> Measured:
-    """All of a network's tables. NumPy lets two threads work at once, so the image's rows are found meanwhile."""
+    """All of a network's tables. NumPy lets two threads work at once, so a large one's rows are found meanwhile."""
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        rows, segments = pool.submit(image_rows, network, zones), segment_columns(network, zones)
+        rows = pool.submit(image_rows, network, zones)
+        if len(network.lines.points) < pixels.MANY_POINTS:
+            rows.result()
+        segments = segment_columns(network, zones)
         pieces = piece_columns(network, segments)
     return Measured(network, rows.result(), pieces, segments)
 

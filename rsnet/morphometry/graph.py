@@ -56,7 +56,7 @@ def skeleton_graph(mask: Mask, runs: pixels.Runs) -> Graph:
     rim = pixels.rim(mask)  # JAX thins the mask meanwhile.
     points = pixels.coordinates(np.asarray(skeleton))
     # The outline lies half a pixel beyond the rim, and the skeleton is on average a quarter off the centre.
-    radii = rim.query(points, workers=files.THREADS)[0] + 0.75
+    radii = rim.query(points, workers=files.THREADS if len(points) >= pixels.MANY_POINTS else 1)[0] + 0.75
     vertices = Vertices(points.astype(float), radii, runs.piece_at(points))
     return _follow(vertices, _neighbours(points, mask.shape[1]), np.arange(len(points)))
 

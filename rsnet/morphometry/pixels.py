@@ -9,9 +9,11 @@ from scipy.sparse import csgraph
 
 from rsnet.data.masks import Mask
 from rsnet.morphometry.paths import Flags, Indices, Paths, Points, Values
+from rsnet.runtime import files
 
 _ALWAYS_FILLED = 4  # The area of a hole that is a flaw in a line of any width.
 _RAY_STEP = 0.5
+MANY_POINTS = 5000  # With fewer, Python itself takes the time, and a second thread would only wait for it.
 
 
 def components(edges: Int[np.ndarray, "e 2"], count: int) -> Int[np.ndarray, " count"]:
@@ -124,3 +126,10 @@ def reach(mask: Mask, points: Points, directions: Points, radii: Values) -> Valu
         goes_on = (ceiling > 0.05) & (distance < 3 * radii[rays] + 2)
         rays, distance, ceiling = rays[goes_on], distance[goes_on] + _RAY_STEP, ceiling[goes_on]
     return covered
+
+
+def reach_both_ways(mask: Mask, points: Points, directions: Points, radii: Values) -> list[Values]:
+    """`reach` along the directions, and against them."""
+    if len(points) >= MANY_POINTS:
+        return files.map_all(lambda side: reach(mask, points, side * directions, radii), (1, -1))
+    return np.split(reach(mask, np.r_[points, points], np.r_[directions, -directions], np.r_[radii, radii]), 2)
