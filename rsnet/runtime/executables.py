@@ -7,6 +7,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import math
 import pickle
 import threading
 import uuid
@@ -15,6 +16,7 @@ from importlib import metadata
 from typing import Any
 
 import jax
+from jax._src import config as jax_config
 from jax.experimental import serialize_executable
 
 from rsnet import parallel
@@ -82,7 +84,8 @@ def _load_or_compile(function: Function, static: dict[str, Any], structure: Any,
 
     # In JAX 0.10, a program that came from JAX's cache is serialised without its kernels. A new name is never found.
     flat.__name__ = f"{function.__name__}_{uuid.uuid4().hex}"
-    compiled = jax.jit(flat).lower(*leaves).compile()
+    with jax_config.persistent_cache_min_compile_time_secs(math.inf):  # Nor need it be written there.
+        compiled = jax.jit(flat).lower(*leaves).compile()
     cache.save(name, pickle.dumps(serialize_executable.serialize(compiled)))
     return compiled
 
