@@ -12,7 +12,7 @@ from scipy import signal
 
 from rsnet import parallel
 from rsnet.models import NETWORKS, Architecture
-from rsnet.models.fused import accelerated, convolution, cpu, pallas, winograd
+from rsnet.models.fused import accelerated, convolution, cpu, winograd
 from rsnet.models.fused.deferred import Deferred
 
 random = np.random.default_rng(0)
@@ -101,6 +101,7 @@ def test_other_convolutions_are_left_to_flax():
 
 @pytest.mark.parametrize(("side", "width", "dtype"), [(3, 24, "float32"), (1, 1, "float32"), (3, 16, "bfloat16")])
 def test_pallas_kernels_match_xla(side, width, dtype):
+    pallas = pytest.importorskip("rsnet.models.fused.pallas", exc_type=ImportError)
     """In Pallas's interpreter, on sizes that fill neither a strip nor the lanes."""
 
     def values(*shape):
@@ -136,6 +137,8 @@ def test_a_gpu_step_lowers_with_the_kernels_that_it_can_run(monkeypatch, has_ten
     """Lowering for CUDA runs Pallas's Triton backend, and needs no GPU."""
     monkeypatch.setattr(parallel, "on_accelerator", lambda: True)
     monkeypatch.setattr(parallel, "has_bf16_tensor_cores", lambda: has_tensor_cores)
+    if kernels and not convolution.has_triton():
+        pytest.skip("this JAX has no Triton backend")
     if not has_triton:
         monkeypatch.setitem(sys.modules, "jax.experimental.pallas.triton", None)
     monkeypatch.setattr(convolution, "has_triton", convolution.has_triton.__wrapped__)

@@ -1,6 +1,7 @@
 """What users wait for at the command line, start-up included."""
 
 import functools
+import json
 import os
 import subprocess
 import sys
@@ -12,6 +13,18 @@ from PIL import Image
 
 from bench import turns
 from bench.timing import Rows, once
+
+_RESULT = Path(__file__).parents[2] / "tests/fixtures/v1/study/data/only/fold0-seed0/result.json"
+
+
+def _study(folder: Path, arms: int) -> Path:
+    """Copies of one stored result, as arms of three seeds each."""
+    result = json.loads(_RESULT.read_text())
+    for arm, seed in np.ndindex(arms, 3):
+        own = result | {"arm": f"arm{arm}", "baseline": "arm0", "config": result["config"] | {"seed": seed}}
+        (run := folder / f"data/arm{arm}/fold0-seed{seed}").mkdir(parents=True)
+        (run / "result.json").write_text(json.dumps(own))
+    return folder
 
 
 def everyday(data: Path) -> Rows:
@@ -31,16 +44,12 @@ def everyday(data: Path) -> Rows:
             "predict one CHASE_DB1 photo, first time": predict(photo, "vessels", "first"),
             "predict it again": predict(photo, "vessels", "again"),
             "predict 30 photos of mixed sizes, first time": predict(mixed, "cracks", "sizes"),
+            "predict those again": predict(mixed, "cracks", "sizes again"),
             "predict 300 DeepCrack photos": predict(cracks[0].parent, "cracks", "many"),
             "check HRF": ["check", data / "HRF"],
             "train 10 steps on CHASE_DB1": ["train", *chase, "--workdir", folder / "run", "--config.train.steps=10"],
             "evaluate that run": ["evaluate", folder / "run", *chase],
-            "report a study": [
-                "report",
-                Path(__file__).parents[2] / "tests/fixtures/v1/study",
-                "--out",
-                folder / "page",
-            ],
+            **{f"report a study of {arms} arms": ["report", _study(folder / str(arms), arms)] for arms in (4, 40)},
             "measure one HRF label": ["measure", data / "HRF/manual1/01_h.tif"],
         }
         environment = os.environ | {"XDG_CACHE_HOME": name, "JAX_COMPILATION_CACHE_DIR": str(folder / "jax")}
