@@ -148,15 +148,36 @@ def parse(decoded: Decoded, name: object) -> Runs | Planes:
     if pixels.dtype == bool:
         is_picture = channels == 1 or (channels == 3 and pixels.any() and (pixels == pixels[..., :1]).all())
     else:
-        is_picture = channels in (1, 3, 4) or (channels == 2 and pixels.max() > 1)
+        is_picture = channels in (1, 3) or (channels in (2, 4) and _ends_in_alpha(pixels))
     if is_picture:
         return Runs.of(decoded, name)
     masks = pixels > max(pixels.max(), 1) / 2
     if not (pixels == masks * pixels.max()).all():
         raise RsnetError(f"{name}: has {channels} channels of many values; a label has one, or a mask for each class")
-    if (masks.sum(axis=2) == 1).all():  # One-hot channels include the background, and are class numbers in disguise.
+    if _is_one_hot(masks):  # One-hot channels include the background, and are class numbers in disguise.
         return Runs.of(Decoded(masks.argmax(axis=2)), name)
     return Planes(tuple(map(str, range(channels))), masks)
+
+
+def _ends_in_alpha(pixels: Shaped[np.ndarray, "h w channels"]) -> bool:
+    """Whether the last of two or four channels is transparency, and not one more mask of a class."""
+    full = pixels.max()
+    if pixels.shape[2] == 2 and full <= 1:
+        return False
+    is_opaque = pixels[..., -1] == full
+    if is_opaque.all() or ((pixels != 0) & (pixels != full)).any():
+        return True
+    if (full == 1 and pixels.dtype.kind in "iu") or (pixels.shape[2] == 4 and _is_one_hot(pixels != 0)):
+        return False
+    # Under a drawing's clear pixels lies one colour, or the remains of erased strokes.
+    hidden, shown = pixels[~is_opaque][:, :-1] != 0, pixels[is_opaque][:, :-1] != 0
+    is_plain, is_mostly_white = (hidden == hidden[0]).all(), hidden.all(axis=1).mean() > 0.5
+    is_grey, has_ink = pixels.shape[2] == 4 and (hidden == hidden[:, :1]).all(), len(shown) and shown.all(axis=0).any()
+    return bool(is_plain or is_mostly_white or is_grey or has_ink)
+
+
+def _is_one_hot(masks: Bool[np.ndarray, "h w classes"]) -> bool:
+    return bool((masks.sum(axis=2) == 1).all())
 
 
 def survey(decoded: Decoded, name: object) -> Contents:

@@ -10,6 +10,7 @@ from helpers import label, photo, save
 from PIL import Image
 from scipy import ndimage
 
+import rsnet
 from rsnet import RsnetError, read_mask
 from rsnet.data import labels, masks
 from rsnet.data.images import Decoded
@@ -303,3 +304,28 @@ def test_an_array_may_have_a_channel_for_each_class():
 @pytest.mark.parametrize("array", [MASK, ~MASK, GREY, MASK * 1.0, MASK[None], MASK[..., None] * np.int64(7)])
 def test_in_an_array_the_higher_value_is_the_foreground(array):
     np.testing.assert_array_equal(labels.read_array(array).any, np.squeeze(array) > 0)
+
+
+@pytest.mark.parametrize("white", [np.uint8(1), np.uint8(255), np.float32(1)])
+@pytest.mark.parametrize("present", [(1, 2, 3), (1,), (3,)])
+def test_the_last_of_four_one_hot_channels_is_not_transparency(tmp_path, white, present):
+    numbers = np.zeros((40, 56), int)
+    for number in present:
+        numbers[9 * number : 9 * number + 3] = number
+    np.save(tmp_path / "label.npy", np.moveaxis(np.eye(4)[numbers], 2, 0).astype(white.dtype) * white)
+    np.testing.assert_array_equal(rsnet.read_mask(tmp_path / "label.npy", str(present[0])), numbers == present[0])
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_masks_of_several_classes_are_not_read_as_the_last_one(tmp_path, count):
+    np.save(tmp_path / "label.npy", np.dstack([label(seed) for seed in range(count)]) * np.uint8(255))
+    with pytest.raises(rsnet.RsnetError, match="several classes"):
+        rsnet.read_mask(tmp_path / "label.npy")
+    np.testing.assert_array_equal(rsnet.read_mask(tmp_path / "label.npy", "0"), label(0))
+
+
+@pytest.mark.parametrize(("ink", "ground"), [((255, 0, 0), 0), ((255, 0, 0), 255), ((0, 0, 0), 255), ((255,) * 3, 0)])
+def test_erased_strokes_under_transparency_are_background(tmp_path, ink, ground):
+    colours = np.where((label(0) | label(1))[..., None], ink, ground)
+    path = save(tmp_path / "label.png", np.dstack([colours, 255 * label(0)]).astype(np.uint8))
+    np.testing.assert_array_equal(rsnet.read_mask(path), label(0))
