@@ -89,6 +89,7 @@ def run_jobs(folder):
     rsnet.train("base", data, folder / "attention", tiny | streamed | {"model.name": "attention"})
     rsnet.train("base", data, folder / "sides", tiny | {"model.name": "sides", "train.teacher": str(folder / "unet")})
     rsnet.evaluate(model, data, split="all")
+    model.predict(photo)
     dataclasses.replace(model, flips=True).predict([np.tile(photo, (*own, 1)) for own in ((1, 1), (1, 2), (2, 1))])
     tiled.place(np.zeros((1, 8, 8), np.float32), (1, 1), (16, 16))
     rsnet.measure(mask)
