@@ -52,11 +52,16 @@ def everyday(data: Path) -> Rows:
             **{f"report a study of {arms} arms": ["report", _study(folder / str(arms), arms)] for arms in (4, 40)},
             "measure one HRF label": ["measure", data / "HRF/manual1/01_h.tif"],
         }
+        crack = data / "DeepCrack/train_img/11111.jpg", data / "DeepCrack/train_lab/11111.png"
+        growing = {
+            f"grow a crack, {when} time": ["grow", *crack, "--stage=3", "--out", folder / when]
+            for when in ("first", "second")
+        }
         environment = os.environ | {"XDG_CACHE_HOME": name, "JAX_COMPILATION_CACHE_DIR": str(folder / "jax")}
         environment["JAX_LOG_COMPILES"] = "1"
         turns.take()  # Compiling is part of what is timed.
-        for case, words in cases.items():
-            command = [sys.executable, "-m", "rsnet", *map(str, words)]
+        for case, words in (cases | growing).items():
+            command = [sys.executable, "-m", "cracks" if case in growing else "rsnet", *map(str, words)]
             run = functools.partial(subprocess.run, command, env=environment, check=True, capture_output=True)
             finished, seconds = once(run)
             note = f"{finished.stderr.count(b'Finished XLA compilation')} programs"

@@ -48,7 +48,7 @@ def main() -> None:
             write_set(data, args.count)
         for start in ("first", "second"):
             print(f"{start} start: ", end="", flush=True)
-            environment = os.environ | {"XDG_CACHE_HOME": scratch}
+            environment = os.environ | {"XDG_CACHE_HOME": str(Path(scratch, "cache"))}
             subprocess.run([args.python, "-c", _OPEN, data], env=environment, cwd=scratch, check=True)
 
 
