@@ -85,8 +85,7 @@ def test_a_crack_stays_on_its_material_and_off_ignored_pixels(grower):
 @pytest.mark.parametrize("millimetres", [4, 20])
 def test_a_target_in_millimetres_is_what_measure_finds(grower, millimetres):
     """The wider crack is beyond what the networks know, so it grows in a shrunken photo."""
-    part = np.s_[:, : 250 if millimetres == 20 else None]  # Shrunk, this has a shape that other tests compile too.
-    grown = grower.grow(PHOTO[part], MASK[part], width=f"{millimetres}mm", pixel_size="0.5mm")
+    grown = grower.grow(PHOTO, MASK, width=f"{millimetres}mm", pixel_size="0.5mm")
     assert rsnet.measure(grown.mask, "0.5mm")["mean_width_mm"] == pytest.approx(millimetres, rel=0.07)
     assert grown.photo[grown.mask].mean() < 0.6 * PHOTO.mean()
     assert grower.grow(PHOTO, MASK, width="1px").status == "already at stage"
