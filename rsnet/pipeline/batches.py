@@ -159,8 +159,9 @@ class Pipeline:
         """Python's time for each crop limits the rate, so all but the reading is done for several crops at once."""
         words, sizes = aligned_empty((len(numbers), *patch), np.uint32), self._images.sizes[numbers].astype(np.int32)
         centres, corners, statistics = np.empty_like(points[:, 0]), np.empty_like(sizes), []
-        for first in range(0, len(numbers), _OPEN_IMAGES):
-            some = slice(first, first + _OPEN_IMAGES)
+        at_once = 1 if self._images.lacks_room else _OPEN_IMAGES
+        for first in range(0, len(numbers), at_once):
+            some = slice(first, first + at_once)
             with contextlib.ExitStack() as cleanup:
                 images = [cleanup.enter_context(self._images.open(number)) for number in numbers[some].tolist()]
                 centres[some] = self._choose_centres(images, sizes[some], points[some], draws[some])

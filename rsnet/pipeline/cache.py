@@ -79,6 +79,7 @@ class PreparedImages:
         layout: How a pixel is packed.
         sizes: Each image's (height, width) after resizing.
         lengths: How many words each image's strips hold.
+        lacks_room: Whether some images cannot be stored, so that an open one may lie in memory.
     """
 
     def __init__(
@@ -98,7 +99,7 @@ class PreparedImages:
         self._recipe = repr((_FORMAT, metadata.version("rsnet"), settings, with_marks))
         self._paths: dict[int, str] = {}
         self._locks, self._writing = [threading.Lock() for _ in indices], threading.Lock()
-        self._room, self._has_warned = 0.0, False
+        self._room, self.lacks_room = 0.0, False
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -112,7 +113,8 @@ class PreparedImages:
             if image is None:
                 content = self._prepare(number)
                 self._write(self._paths[number], content)
-                image = Stored(io.BytesIO(content.data), shape, self.layout.channels)
+                # An open file takes no memory, so the content is kept only if it could not be stored.
+                image = self._find(number, shape) or Stored(io.BytesIO(content.data), shape, self.layout.channels)
         return contextlib.closing(image)
 
     def _find(self, number: int, shape: tuple[int, int, int, int]) -> Stored | None:
@@ -158,8 +160,8 @@ class PreparedImages:
             self._warn(error)
 
     def _warn(self, reason: object) -> None:
-        if not self._has_warned:
-            self._has_warned = True
+        if not self.lacks_room:
+            self.lacks_room = True
             advice = "raise data.cache_gb, or set XDG_CACHE_HOME to a folder on a larger disk"
             log.warning("prepared images cannot be kept in %s (%s); %s", self._folder, reason, advice)
 
